@@ -1,0 +1,142 @@
+"""Many small arrays in one buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mtc.model.blobs import BLOB_BYTES, Blob, freeze
+from mtc.model.indexing import Array, Ints, Rows, ints, offsets, ranges
+
+Shape: TypeAlias = tuple[int, ...]
+Snapshot: TypeAlias = tuple[Shape, "bytes | Blob"]  # One array argument, as it was at the call.
+
+
+def on_device(value: Any) -> bool:
+    return hasattr(type(value), "__cuda_array_interface__")
+
+
+def raw_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def host_bytes(data: Any) -> Array:
+    if isinstance(data, Blob):
+        return data.view
+    return data.get() if on_device(data) else np.frombuffer(data, np.uint8)
+
+
+class Arrays:
+    """`count` arrays of one dtype, end to end in `data`.
+
+    Array `i` has the shape `shapes[kinds[i]]`, or `shapes[0]` if `kinds` is None. `data` is bytes,
+    a byte array or a blob; inside a GPU worker it may be a byte array on the device.
+    """
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        data: Any,
+        count: int,
+        shapes: Sequence[Shape],
+        kinds: Ints | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.data = data
+        self.count = count
+        self.shapes = shapes
+        self.kinds = kinds if len(shapes) > 1 else None
+
+    @classmethod
+    def of_rows(cls, stack: Array) -> Arrays:
+        """A copy of an array, split along its first axis."""
+        return cls(stack.dtype, freeze(raw_bytes(stack)), len(stack), [stack.shape[1:]])
+
+    @classmethod
+    def of_snapshots(cls, dtype: np.dtype[Any], snapshots: Sequence[Snapshot]) -> Arrays:
+        if len(snapshots) == 1:
+            return cls(dtype, snapshots[0][1], 1, [snapshots[0][0]])
+        numbers: dict[Shape, int] = {}
+        kinds = ints([numbers.setdefault(shape, len(numbers)) for shape, _ in snapshots])
+        data = b"".join([data if type(data) is bytes else data.view for _, data in snapshots])  # type: ignore[union-attr, misc]
+        return cls(dtype, data, len(snapshots), list(numbers) or [(0,)], kinds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arrays, (self.dtype, self.data, self.count, self.shapes, self.kinds)
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The bytes in each array."""
+        sizes = ints([math.prod(shape) for shape in self.shapes]) * self.dtype.itemsize
+        return np.broadcast_to(sizes, self.count) if self.kinds is None else sizes[self.kinds]
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        return offsets(self.sizes)
+
+    @cached_property
+    def stack(self) -> Array:
+        """A view with one row per array. They must have one shape. Don't write to it."""
+        return host_bytes(self.data).view(self.dtype).reshape(self.count, *self.shapes[0])
+
+    def shape(self, row: int) -> Shape:
+        return self.shapes[0 if self.kinds is None else self.kinds.item(row)]
+
+    def bytes_of(self, start: int, stop: int) -> Any:
+        if self.kinds is None:
+            each = self.nbytes // max(self.count, 1)
+            return self.data[start * each : stop * each]
+        return self.data[self._offsets.item(start) : self._offsets.item(stop)]
+
+    def snapshot(self, row: int) -> Snapshot:
+        data = self.bytes_of(row, row + 1)
+        large = isinstance(data, Blob) and len(data) >= BLOB_BYTES
+        return self.shape(row), data if large else freeze(host_bytes(data))
+
+    def value(self, row: int) -> Any:
+        """One array, as the caller's own to change; a NumPy scalar if it has no axes."""
+        if self.kinds is None and not self.shapes[0] and self.dtype.kind != "V":
+            return self.stack[row]
+        data = self.bytes_of(row, row + 1)
+        own = data.private() if isinstance(data, Blob) else host_bytes(data).copy()
+        return own.view(self.dtype).reshape(self.shape(row))[()]
+
+    def __getitem__(self, rows: Rows) -> Arrays:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.count)
+            if stop - start == self.count:
+                return self
+            data, count = self.bytes_of(start, stop), stop - start
+        else:
+            data, count = self._gather(rows), len(rows)
+        if self.kinds is None or not count:
+            return Arrays(self.dtype, data, count, self.shapes[:1])
+        used, kinds = np.unique(self.kinds[rows], return_inverse=True)
+        return Arrays(self.dtype, data, count, [self.shapes[kind] for kind in used.tolist()], kinds)
+
+    def _gather(self, rows: Ints) -> Any:
+        source = self.data if on_device(self.data) else host_bytes(self.data)
+        if self.kinds is None:
+            table = source.reshape(self.count, self.nbytes // max(self.count, 1))
+            return table[rows].reshape(-1)
+        starts, sizes = self._offsets[rows], self.sizes[rows]
+        if sizes.sum() <= 64 * len(rows):
+            return source[ranges(starts, sizes)]
+        bounds = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return np.concatenate([source[start:stop] for start, stop in bounds])
+
+    def detached(self) -> Arrays:
+        """A copy in host memory that keeps no larger buffer alive."""
+        data = freeze(host_bytes(self.data))
+        return Arrays(self.dtype, data, self.count, self.shapes, self.kinds)

@@ -1,0 +1,155 @@
+"""Python objects frozen as bytes, with their large buffers and their futures kept to one side."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import random
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
+from mtc.model.indexing import Array
+
+# Immutable, so they need no freezing.
+ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+
+
+class Link:
+    """Stands for the value of a future, by its reference."""
+
+    __slots__ = ("ref",)
+
+    def __init__(self, ref: int) -> None:
+        self.ref = ref
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Link, (self.ref,)
+
+
+class Packed(NamedTuple):
+    """A pickle. `attached` holds what it refers to by number: links, or objects kept alive."""
+
+    data: bytes | Blob
+    buffers: tuple[Blob, ...] = ()
+    attached: tuple[Any, ...] = ()
+    reseed: bool = False  # Its random generators serve many calls, and each needs its own draws.
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data) + sum(map(len, self.buffers))
+
+    @property
+    def refs(self) -> list[int]:
+        return [item.ref for item in self.attached if type(item) is Link]
+
+
+def is_generator(value: Any) -> bool:
+    kind = type(value)
+    if kind.__module__.startswith("numpy.random"):  # Spares importing numpy.random.
+        return isinstance(value, np.random.BitGenerator | np.random.RandomState)
+    return isinstance(value, random.Random) and not isinstance(value, random.SystemRandom)
+
+
+class _Unpacking(threading.local):
+    attached: Any = ()
+    generators: list[Any] | None = None
+
+
+_unpacking = _Unpacking()
+
+
+def _attached(number: int) -> Any:
+    return _unpacking.attached[number]
+
+
+def _generator(data: bytes) -> Any:
+    generator = pickle.loads(data)
+    if _unpacking.generators is not None:
+        _unpacking.generators.append(generator)
+    return generator
+
+
+class _Packer(cloudpickle.Pickler):
+    def __init__(self, attach: Callable[[Any], Any] | None, earlier: Any) -> None:
+        self.file = io.BytesIO()
+        self.buffers: list[Blob] = []
+        self.attached: list[Any] = []
+        self.draws = False
+        self._attach = attach
+        earlier_blobs = earlier.buffers if type(earlier) is Packed else ()
+        blobs = self.buffers
+
+        # A closure, as a bound method would keep the blobs in a reference cycle.
+        def stays_inline(buffer: pickle.PickleBuffer) -> bool:
+            raw = buffer.raw()
+            if len(raw) < BLOB_BYTES:
+                return True
+            known = earlier_blobs[len(blobs) : len(blobs) + 1]
+            same = known and same_bytes(known[0].view, np.frombuffer(raw, np.uint8))
+            blobs.append(known[0] if same else Blob.of(raw))
+            return False
+
+        super().__init__(self.file, 5, buffer_callback=stays_inline)
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _attached or value is _generator:
+            return NotImplemented
+        if self._attach and (item := self._attach(value)) is not None:
+            self.attached.append(item)
+            return _attached, (len(self.attached) - 1,)
+        if type(value) is np.ndarray and not value.flags.writeable:
+            return value.copy().__reduce_ex__(5)  # Else it would come back read-only.
+        if is_generator(value):
+            self.draws = True
+            return _generator, (cloudpickle.dumps(value),)
+        return super().reducer_override(value)
+
+
+def pack(
+    value: Any,
+    attach: Callable[[Any], Any] | None = None,
+    earlier: Any = None,
+    shared: bool = False,
+) -> Any:
+    """Freeze a value. Atoms stay as they are.
+
+    `attach` returns what to keep in place of an object, or None to pickle it. What is unchanged
+    since the `earlier` packing is stored once. `shared` says that many calls get this value.
+    """
+    if type(value) in ATOMS:
+        return value
+    packer = _Packer(attach, earlier)
+    packer.dump(value)
+    data: bytes | Blob = packer.file.getvalue()
+    if len(data) >= BLOB_BYTES:
+        raw = np.frombuffer(packer.file.getbuffer(), np.uint8)
+        known = earlier.data if type(earlier) is Packed else None
+        data = known if isinstance(known, Blob) and same_bytes(known.view, raw) else Blob.of(raw)
+    packed = Packed(data, tuple(packer.buffers), tuple(packer.attached), shared and packer.draws)
+    return earlier if not packed.attached and packed == earlier else packed
+
+
+def unpack(
+    value: Any, resolve: Callable[[int], Any] | None = None, generators: list[Any] | None = None
+) -> Any:
+    """A fresh copy of a packed value, with `resolve(ref)` in place of each link.
+
+    Random generators in it that need reseeding are added to `generators`.
+    """
+    if type(value) is not Packed:
+        return value
+    attached = [
+        resolve(item.ref) if resolve and type(item) is Link else item for item in value.attached
+    ]
+    outer = _unpacking.attached, _unpacking.generators
+    _unpacking.attached, _unpacking.generators = attached, generators if value.reseed else None
+    data: bytes | Array = value.data.view if isinstance(value.data, Blob) else value.data
+    try:
+        return pickle.loads(data, buffers=[blob.private() for blob in value.buffers])  # type: ignore[arg-type]
+    finally:
+        _unpacking.attached, _unpacking.generators = outer

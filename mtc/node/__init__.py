@@ -1,0 +1,1 @@
+"""Worker processes, their messages, and the running of a bundle."""
