@@ -1,0 +1,9 @@
+"""A many-task workflow engine for GPUs: ordinary calls in, futures out.
+
+The public names are listed in `__init__.pyi`, and each is imported when first used.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

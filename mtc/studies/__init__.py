@@ -1,0 +1,1 @@
+"""Sweeps and measurements built on the engine."""
