@@ -1,0 +1,1 @@
+"""From the scheduler's records to reports, traces and live views."""
