@@ -1,0 +1,174 @@
+"""From a source to a program: the slow path of `describe`, whose result is cached."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mtc.compiler import build
+from mtc.compiler.cache import digest
+from mtc.compiler.declarations import Declaration, field_names, split
+from mtc.compiler.emit import emit
+from mtc.compiler.flags import Flags
+from mtc.compiler.layout import Probe
+from mtc.compiler.library import is_system_header
+from mtc.compiler.preprocess import Files, Preprocessor, Unit
+from mtc.compiler.reach import reachable
+from mtc.compiler.signature import Kernel, find_kernel
+from mtc.compiler.targets import REFERENCE, TARGETS, Target
+from mtc.compiler.tokens import Token, lex, logical_lines, quote
+from mtc.compiler.toolchain import REFUSAL_MARK
+from mtc.compiler.traits import HARDWARE_INDEX, Traits, traits_of
+from mtc.model.errors import CompileError
+from mtc.model.program import Program
+
+_FLOAT_ATOMIC_IN_PTX = re.compile(r"\b(atom|red)(\.\w+)*\.add(\.\w+)*\.b?f(16|32|64)")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The source as some targets see it."""
+
+    unit: Unit
+    kernel: Kernel
+    kept: list[Declaration]
+    constants: list[str]  # The qualified names of the constants to fill.
+    traits: Traits
+
+
+@dataclass
+class Analysis:
+    text: str
+    file: str
+    directory: str
+    name: str | None
+    flag_words: tuple[str, ...]
+    constant_names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.flags = Flags.parse(self.flag_words)
+        self.files = Files(self.flags.include_directories)
+        self._lines = logical_lines(self.text, self.file)
+
+    def run(self) -> tuple[Program, dict[str, np.dtype[Any]]]:
+        """The program without its constants' values, and the type of each by its symbol."""
+        readings = {REFERENCE: (main := self._read(REFERENCE))}
+        texts = {target: self._text_for(target, readings) for target in TARGETS}
+        text = _select_by_target(texts)
+        if main.constants:
+            addresses = ", ".join(f"(void*)&::{name}" for name in main.constants)
+            text += f"#define MTC_CONSTANTS {addresses}\n"
+        traits = [reading.traits for reading in readings.values()]
+        program = Program(
+            name=main.kernel.name,
+            entry=main.kernel.entry,
+            text=text,
+            parameters=(),
+            digest=digest(text, main.kernel.entry, self.flag_words),
+            flags=self.flag_words,
+            cooperative=any(each.cooperative for each in traits),
+        )
+        fields = dict.fromkeys(name for each in main.kept for name in field_names(each))
+        probe = Probe(main.kernel, main.kernel.parameters(), main.constants, list(fields))
+        compiled, ptx = self._compile(program, probe, main)
+        parameters, constants = probe.read(compiled)
+        program = _with_traits(replace(program, parameters=parameters), traits, compiled, ptx)
+        return program, {_symbol(name): dtype for name, dtype in constants.items()}
+
+    def _compile(self, program: Program, probe: Probe, main: _Reading) -> tuple[bytes, str]:
+        try:
+            return build.probe(program, len(probe.parameters), probe.text())
+        except CompileError as error:
+            skipped = [name for name in main.unit.system_headers if not is_system_header(name)]
+            if not skipped:
+                raise
+            raise CompileError(
+                f"{error}\nThese headers were not found, and were taken for the host's: "
+                f"{', '.join(dict.fromkeys(skipped))}. If the kernel needs one, name its folder "
+                'with flags=["-I/path/to/folder"].'
+            ) from None
+
+    def _read(self, target: Target) -> _Reading:
+        unit = Preprocessor(self.files, self.flags, target).run(self._lines, self.directory)
+        declarations = list(split(unit.tokens))
+        asked = unit.macros.expand(lex(self.name or "", "<name>"))
+        kernel = find_kernel(declarations, asked, self.file)
+        constants = [_find_constant(declarations, name) for name in self.constant_names]
+        roots = [token.text for token in asked] + [name.split("::")[-1] for name in constants]
+        kept = reachable(declarations, kernel.declarations, roots)
+        return _Reading(unit, kernel, kept, constants, traits_of(kept))
+
+    def _text_for(self, target: Target, readings: dict[Target, _Reading]) -> str:
+        """A target that can't have this kernel gets an `#error`, so the others still can."""
+        try:
+            alike = (r for other, r in readings.items() if r.unit.is_same_for(other, target))
+            reading = next(alike, None) or readings.setdefault(target, self._read(target))
+            return emit(reading.kept, reading.unit, target)
+        except CompileError as error:
+            return f"#error {quote(REFUSAL_MARK + str(error))}\n"
+
+
+def _select_by_target(texts: dict[Target, str]) -> str:
+    targets = list(texts)
+    # Each test catches what earlier ones left, so of equal neighbours among NVIDIA's the last will do.
+    branches = [
+        (target.test, texts[target])
+        for index, target in enumerate(targets[:-1])
+        if any(texts[target] != texts[later] for later in _stand_ins(targets, index))
+    ]
+    if not branches:
+        return texts[targets[-1]]
+    chain = "#el".join(f"if {test}\n{text}" for test, text in branches)
+    return f"#{chain}#else\n{texts[targets[-1]]}#endif\n"
+
+
+def _stand_ins(targets: list[Target], index: int) -> list[Target]:
+    """The targets whose branch this one would fall into if it had none of its own."""
+    return targets[index + 1 : index + 2] if index >= 2 else targets[2:]
+
+
+def _find_constant(declarations: list[Declaration], asked: str) -> str:
+    found: dict[str, Token] = {}
+    for each in declarations:
+        if "__constant__" in each.head and not each.head & {"const", "constexpr"}:
+            found |= {each.qualified(name): each.tokens[0] for name in each.names}
+    matches = [asked] if asked in found else [n for n in found if n.endswith(f"::{asked}")]
+    if len(matches) != 1:
+        raise CompileError(
+            f"constants= names {asked!r}, which is not one writable __constant__ variable. "
+            f"The source has: {', '.join(found) or 'none'}."
+        )
+    return matches[0]
+
+
+def _symbol(qualified_name: str) -> str:
+    """The linker's name for a variable."""
+    parts = qualified_name.split("::")
+    return parts[0] if len(parts) == 1 else f"_ZN{''.join(f'{len(p)}{p}' for p in parts)}E"
+
+
+def _with_traits(program: Program, traits: list[Traits], compiled: bytes, ptx: str) -> Program:
+    state = next((each.state for each in traits if each.state), None)
+    grid_sync = any(each.grid_sync for each in traits)
+    reason = None
+    if state:
+        reason = f"it keeps state in the mutable variable '{state}'"
+    elif grid_sync:
+        reason = "it synchronises the whole grid"
+    elif any(each.reads_hardware_index for each in traits) or HARDWARE_INDEX.search(ptx):
+        reason = "it reads the hardware block index"
+    float_atomics = (
+        any(each.retries_atomically_on_floats for each in traits)
+        or bool(_FLOAT_ATOMIC_IN_PTX.search(ptx))
+        or b"mtc float atomic" in compiled
+    )
+    return replace(
+        program,
+        float_atomics=float_atomics,
+        stateful=state is not None,
+        grid_sync=grid_sync,
+        unfusable=reason,
+    )

@@ -1,0 +1,20 @@
+// Follows a kernel on a GPU, and gives the wrapper back what before.h took.
+#pragma once
+
+#undef blockIdx
+#undef gridDim
+#undef printf
+#undef __global__
+#define __global__ __attribute__((global))
+#undef __launch_bounds__
+
+#ifdef __HIPCC_RTC__
+#pragma clang force_cuda_host_device end
+#undef __CUDA_ARCH__
+#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#else
+#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#endif
+
+#define MTC_KEPT __device__
+#define MTC_KERNEL extern "C" __global__

@@ -1,0 +1,246 @@
+"""Stand-ins for the headers that a source includes but that are not the user's own.
+
+No such header is passed on as written. Each is chosen again from the names that the kernel really
+uses, so host-only headers vanish and a kernel pays only for what it needs.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mtc.compiler.cache import INCLUDE
+from mtc.compiler.macros import Macros
+from mtc.compiler.targets import AMD, CPU, Target
+from mtc.compiler.tokens import Token, logical_lines, spell, text_at
+
+COMPILER_MACROS = frozenset(
+    {"__global__", "__device__", "__host__", "__shared__", "__constant__", "__forceinline__"}
+    | {"__align__", "__launch_bounds__", "__has_include", "NULL", "assert"}
+)
+_STANDARD_HEADER = re.compile(
+    r"[a-z_]+|(sys|linux)/.*|(assert|complex|ctype|errno|fcntl|fenv|float|getopt|inttypes|limits"
+    r"|malloc|math|memory|mpi|omp|pthread|signal|std[a-z]+|strings?|time|unistd)\.h"
+)
+_TOOLKIT_HEADER = re.compile(
+    r"(cub|thrust|cuda|cooperative_groups|cupy|hip|nv|nvtx3|crt)/.*|("
+    r"cuda(_(runtime|runtime_api|device_runtime_api|fp\d+|bf16|profiler_api|pipeline|gl_interop))?"
+    r"|cu(Complex|(blas|sparse|solver|fft|rand|dnn)\w*)|cooperative_groups|mma|nccl|nv(rtc|ml|ToolsExt)"
+    r"|(device|vector|builtin|driver|texture|math|host|sm_\d+)_(launch_parameters|functions|types"
+    r"|constants|defines|intrinsics|atomic_functions|fetch_functions))\.h"
+)
+# The C++ library's names that device code may use, by header. Others are the C library's.
+_STD_HEADERS = {
+    "limits": "numeric_limits",
+    "type_traits": r"is_\w+|(enable_if|conditional|decay|common_type|underlying_type)(_t)?|void_t"
+    r"|(remove|add|make)_(const|cv|volatile|reference|pointer|signed|unsigned)(_t)?"
+    r"|(integral|bool)_constant|(true|false)_type",
+    "utility": r"move|forward|declval|(make_)?(pair|(index|integer)_sequence)|initializer_list",
+    "array": "array",
+    "complex": "complex",
+    "tuple": r"(make_)?tuple\w*|get|tie",
+    "functional": "plus|minus|multiplies|less|greater|equal_to",
+}
+
+
+@dataclass(frozen=True)
+class _Family:
+    title: str
+    names: str  # Using a name that matches brings it in.
+    included_as: str  # The headers by which a source asks for it.
+    nvidia: tuple[str, ...] = ()  # Included with those.
+    amd: tuple[str, ...] | None = None  # None: that device lacks it.
+    cpu: tuple[str, ...] | None = None
+
+
+_FAMILIES = (
+    _Family(
+        "half",
+        r"(__|__nv_|nv_)?half2?|__\w*(2half|half2|_as_half|half_as)\w*",
+        "cuda_fp16.h",
+        ("cuda_fp16.h",),
+        ("gpu/amd_half.h",),
+        ("cpu/half.h",),
+    ),
+    _Family("bfloat16", r"\w*bfloat16\w*", "cuda_bf16.h", ("cuda_bf16.h",), None, ("cpu/half.h",)),
+    _Family("8-bit floats", r"__nv_(cvt_\w*)?fp[468]\w*", r"cuda_fp[468]\.h"),
+    _Family(
+        "cuComplex",
+        r"(make_)?cu(fft)?(Float|Double)?Complex\w*|cuC(real|imag|onj|add|sub|mul|div|abs|fma)f?",
+        "cuComplex.h",
+        ("cuComplex.h", "fft_types.h"),
+        ("cu_complex.h", "fft_types.h"),
+        ("cu_complex.h", "fft_types.h"),
+    ),
+    _Family(
+        "complex",
+        "complex",
+        r"(cupy|thrust|cuda/std)/complex(\.h|\.cuh)?",
+        ("gpu/complex.h",),
+        ("complex_number.h",),
+        ("complex_number.h",),
+    ),
+    _Family(
+        "constants",
+        r"CUDART_(?!VERSION)\w+",
+        "math_constants.h",
+        ("math_constants.h",),
+        ("cudart_constants.h",),
+        ("cudart_constants.h",),
+    ),
+    _Family(
+        "cooperative groups",
+        "cooperative_groups",
+        r"cooperative_groups.*",
+        ("cooperative_groups.h",),
+        ("gpu/amd_groups.h",),
+        ("cpu/groups.h",),
+    ),
+    _Family("cuRAND", r"curand\w*", "curand_kernel.h", ("curand_kernel.h",)),
+    _Family("CUB", "cub", r"cub/(block|warp|thread)/.*", ("gpu/cub.h",)),
+    _Family("Thrust", "thrust", r"thrust/(pair|tuple|functional|swap)\.h"),
+    _Family("tensor cores", "nvcuda", "mma.h", ("mma.h",)),
+    _Family("asynchronous copies", r"__pipeline_\w+", "cuda_pipeline.*", ("cuda_pipeline.h",)),
+    _Family("libcu++", "cuda", "cuda/.*"),
+)
+_COMPLEX_FUNCTIONS = frozenset(
+    ["complex", "abs", "arg", "norm", "conj", "polar", "exp", "log", "log10", "pow", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+)
+_NAMESPACES = ("cub", "thrust", "nvcuda", "cuda")
+
+
+def is_system_header(name: str) -> bool:
+    return bool(_STANDARD_HEADER.fullmatch(name) or _TOOLKIT_HEADER.fullmatch(name))
+
+
+def is_toolkit_file(name: str, path: str) -> bool:
+    """Whether an include folder led into the CUDA toolkit rather than to the user's own file."""
+    folder = path.removesuffix(name)
+    marks = ("cuda_runtime.h", "cub/cub.cuh", "cupy/complex.cuh", "hip/hip_runtime.h")
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in marks) and is_system_header(
+        name
+    )
+
+
+@functools.cache
+def _standard_lines() -> dict[str, list[Token]]:
+    lines = logical_lines((INCLUDE / "standard.h").read_text(), "<mtc>")
+    return {line[2 if line[0].text == "#" else -2].text: line for line in lines}
+
+
+@functools.cache
+def standard_macros() -> Macros:
+    macros = Macros()
+    for line in _standard_lines().values():
+        if line[0].text == "#":
+            macros.define(line[2:])
+    return macros
+
+
+def supply(
+    tokens: list[Token], declared: set[str], included: list[str], target: Target
+) -> tuple[str, list[Token]]:
+    """The lines that must precede `tokens` on `target`, and the tokens adapted to them."""
+    headers: list[str] = []
+    tokens = list(_adapt_std(tokens, target, headers))
+    uses = {
+        token.text: token
+        for index, token in reversed(list(enumerate(tokens)))
+        if token.kind == "name" and token.text not in declared and _may_be_library(tokens, index)
+    }
+    if all(_STANDARD_HEADER.fullmatch(name) or name.startswith("cuda_run") for name in included):
+        for common_word in ("half", "half2", "complex"):
+            uses.pop(common_word, None)
+    for family in _FAMILIES:
+        use = next((uses[name] for name in uses if re.fullmatch(family.names, name)), None)
+        if use is not None:
+            headers += _headers_of(family, use, included, target)
+    if "cub" in uses:
+        headers += _cub_headers(uses)
+    lines = [f"#include <{header}>" for header in dict.fromkeys(headers)]
+    for name, line in _standard_lines().items():
+        if name in uses:
+            lines += [f"#undef {name}"] * (line[0].text == "#") + [spell(line)]
+    return "".join(line + "\n" for line in lines), tokens
+
+
+def _may_be_library(tokens: list[Token], index: int) -> bool:
+    word, before = tokens[index].text, text_at(tokens, index - 1)
+    if word in _NAMESPACES:
+        named = text_at(tokens, index + 2)
+        used = text_at(tokens, index + 1) == "::" or (before == "namespace" and word != "thrust")
+        return used and not (word == "thrust" and named in _COMPLEX_FUNCTIONS)
+    return before not in (".", "->") and (word != "complex" or text_at(tokens, index + 1) == "<")
+
+
+def _headers_of(family: _Family, use: Token, included: list[str], target: Target) -> list[str]:
+    if target not in (CPU, AMD):
+        asked = [name for name in included if re.fullmatch(family.included_as, name)]
+        return [*asked, *family.nvidia]
+    headers = family.cpu if target is CPU else family.amd
+    if headers is None:
+        raise refusal(use, family.title, target)
+    return list(headers)
+
+
+def refusal(use: Token, feature: str, target: Target) -> Exception:
+    device, test = ("The CPU", "MTC_CPU") if target is CPU else ("An AMD GPU", "__HIPCC__")
+    return use.error(
+        f"{device} can't run {feature} ('{use.text}'). Run this kernel on an NVIDIA GPU, "
+        f"or give it another way under #ifdef {test}."
+    )
+
+
+def _cub_headers(names: Iterable[str]) -> Iterator[str]:
+    """NVRTC refuses <cub/cub.cuh>, so each primitive gets its own header."""
+    for name in names:
+        match = re.fullmatch(
+            "(Block|Warp)(Reduce|Scan|Load|Store|Exchange|MergeSort|RadixSort|RadixRank|Histogram"
+            "|Discontinuity|AdjacentDifference|Shuffle|RunLengthDecode)",
+            name,
+        )
+        if match:
+            words = re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+            yield f"cub/{match[1].lower()}/{words}.cuh"
+
+
+def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Iterator[Token]:
+    """Point each `std::name` at what provides it on `target`, and note the headers for that."""
+    on_nvidia = target not in (CPU, AMD)
+    words = [token.text for token in tokens]
+    opened = any(words[i - 1 : i + 1] == ["namespace", "std"] for i in range(len(words)))
+    index = 0
+    while index < len(tokens):
+        start = index
+        # A `::` that follows no name is the global one.
+        index += words[index] == "::" and tokens[index - 1].kind != "name"
+        from_libcudacxx = words[index : index + 3] == ["cuda", "::", "std"]
+        index += 2 * from_libcudacxx
+        if words[index : index + 2] == ["std", "::"] and not (from_libcudacxx and on_nvidia):
+            index += 2
+        elif opened and words[start] == "numeric_limits" and words[start - 1] != "::":
+            index = start
+        else:
+            yield from tokens[start : index + 1]
+            index += 1
+            continue
+        header, namespace = _std_provider(text_at(tokens, index), on_nvidia)
+        headers += filter(None, [header])
+        yield from tokens[start].replaced(f"{namespace}::")
+        yield from tokens[index : index + 1]
+        index += 1
+
+
+def _std_provider(name: str, on_nvidia: bool) -> tuple[str | None, str]:
+    """The header and the namespace in which to find one of the standard library's names."""
+    if name in ("min", "max", "clamp", "swap"):
+        return "algorithms.h", "::mtc_std"
+    if name == "complex" and not on_nvidia:
+        return "complex_number.h", "::thrust"
+    for header, names in _STD_HEADERS.items():
+        if re.fullmatch(names, name):
+            return (f"cuda/std/{header}", "::cuda::std") if on_nvidia else (header, "::std")
+    return None, ""

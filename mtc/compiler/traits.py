@@ -1,0 +1,177 @@
+"""What a kernel's reachable code does that decides how and where it may run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mtc.compiler.declarations import Declaration
+from mtc.compiler.library import refusal
+from mtc.compiler.reach import is_launch
+from mtc.compiler.targets import AMD, CPU, Target
+from mtc.compiler.tokens import ASSIGNMENTS, Token, closing, outermost, text_at
+
+_COOPERATIVE = re.compile(
+    r"__(syncthreads\w*|syncwarp|activemask|(shfl|ballot|match|reduce)\w*|(any|all)(_sync)?)"
+    r"|cooperative_groups|cub"
+)
+_ASM = ("asm", "__asm", "__asm__")
+_NVIDIA_ONLY = {
+    "textures and surfaces": re.compile(
+        r"(tex|surf)([123]D|Cubemap)(fetch|Layered|Lod|Grad|gather|read|write)*"
+        r"|cuda(Texture|Surface)Object_t"
+    ),
+    "thread block clusters": re.compile(r"__cluster\w+|this_cluster"),
+}
+HARDWARE_INDEX = re.compile(r"%(n?ctaid|n?clusterid|cluster_n?cta|gridid)")
+_GRID_QUERIES = re.compile(
+    r"size|is_valid|(thread|block)_(rank|index)|num_(threads|blocks)|dim_blocks|group_dim"
+)
+
+
+@dataclass(frozen=True)
+class Traits:
+    cooperative: bool
+    retries_atomically_on_floats: bool
+    state: str | None  # A mutable variable that outlives the call.
+    grid_sync: bool
+    reads_hardware_index: bool
+
+
+def traits_of(declarations: list[Declaration]) -> Traits:
+    tokens = [token for declaration in declarations for token in declaration.tokens]
+    words = {token.text for token in tokens}
+    for index, token in enumerate(tokens):
+        if is_launch(tokens, index):
+            raise token.error(
+                "a kernel can't launch another here. Call the second from the script, "
+                "with the first one's future as an argument."
+            )
+    return Traits(
+        cooperative=any(map(_COOPERATIVE.fullmatch, words))
+        or any(True for each in declarations for _ in lockstep_stores(each.tokens, words)),
+        retries_atomically_on_floats="atomicCAS" in words
+        and any(re.fullmatch(r"__(float|double)_as_\w+", word) for word in words),
+        state=next(_mutable_variables(declarations), None),
+        grid_sync=_grid_sync(tokens) is not None,
+        reads_hardware_index=any(
+            t.kind == "string" and HARDWARE_INDEX.search(t.text) for t in tokens
+        ),
+    )
+
+
+def check_support(tokens: list[Token], target: Target) -> None:
+    """Refuse by name what only an NVIDIA GPU can run."""
+    if target not in (CPU, AMD):
+        return
+    for index, token in enumerate(tokens):
+        if token.text in _ASM and _has_instructions(tokens, index):
+            if target is CPU or _looks_like_ptx(tokens, index):
+                raise refusal(token, "inline PTX", target)
+        for feature, names in _NVIDIA_ONLY.items():
+            if names.fullmatch(token.text):
+                raise refusal(token, feature, target)
+    if target is CPU and (use := _grid_sync(tokens)):
+        raise refusal(use, "grid-wide synchronisation", target)
+
+
+def lockstep_stores(tokens: list[Token], program_words: set[str]) -> Iterator[tuple[int, int]]:
+    """Where each `name[...] =` starts and ends, for names declared `volatile`.
+
+    Such stores to shared memory are the old way to let a warp's threads talk without a barrier.
+    """
+    if "__shared__" not in program_words:
+        return
+    names = set()
+    for index, token in enumerate(tokens):
+        if token.text == "volatile" and text_at(tokens, index - 1) not in _ASM:
+            ends = (i for i in range(index, len(tokens)) if tokens[i].text in set("[=,;)("))
+            names.add(text_at(tokens, next(ends, 0) - 1))
+    for index, token in enumerate(tokens):
+        starts_statement = text_at(tokens, index - 1) in (";", "{", "}", ")", "else", "=")
+        if token.text in names and token.kind == "name" and starts_statement:
+            end = _after_subscripts(tokens, index)
+            if end > index + 1 and text_at(tokens, end) in ASSIGNMENTS:
+                yield index, end
+
+
+def _after_subscripts(tokens: list[Token], index: int) -> int:
+    index += 1
+    while text_at(tokens, index) == "[":
+        index = closing(tokens, index) + 1
+    return index
+
+
+def _assembly(tokens: list[Token], index: int) -> str:
+    start = next((i for i in range(index, len(tokens)) if tokens[i].text == "("), index)
+    return text_at(tokens, start + 1).strip('" ')
+
+
+def _has_instructions(tokens: list[Token], index: int) -> bool:
+    return bool(_assembly(tokens, index))
+
+
+def _looks_like_ptx(tokens: list[Token], index: int) -> bool:
+    return not re.match(r"(s|v|ds|buffer|global|flat)_", _assembly(tokens, index))
+
+
+def _mutable_variables(declarations: list[Declaration]) -> Iterator[str]:
+    for declaration in declarations:
+        tokens = declaration.tokens
+        if declaration.kind == "variable" and declaration.names:
+            if _is_mutable(tokens) and "__constant__" not in declaration.head:
+                yield declaration.names[0]
+        elif declaration.kind in ("function", "type"):
+            yield from _static_locals(tokens)
+
+
+def _is_mutable(tokens: list[Token]) -> bool:
+    """Whether the variable that these tokens start to declare can change and is not per block."""
+    words = []
+    for index in outermost(tokens):
+        if tokens[index].text in ("=", ";", "{"):
+            break
+        words.append(tokens[index].text)
+    if "constexpr" in words or "__shared__" in words:
+        return False
+    after_last_star = words[len(words) - words[::-1].index("*") :] if "*" in words else words
+    return "const" not in after_last_star
+
+
+def _static_locals(tokens: list[Token]) -> Iterator[str]:
+    for index, token in enumerate(tokens):
+        if token.text != "static":
+            continue
+        start = index
+        while start and tokens[start - 1].kind == "name":
+            start -= 1
+        end = next((i for i in outermost(tokens, index) if tokens[i].text in set("=;{[(")), None)
+        if start and end and tokens[end].text != "(" and _is_mutable(tokens[start:end]):
+            yield tokens[end - 1].text
+
+
+def _grid_sync(tokens: list[Token]) -> Token | None:
+    """The first use of a grid group for more than asking about the grid's shape."""
+    groups = set()
+    for index, token in enumerate(tokens):
+        end = index + 1
+        if token.text == "grid_group":
+            while text_at(tokens, end) in ("const", "&"):
+                end += 1
+            groups.add(text_at(tokens, end))
+        elif token.text == "this_grid":
+            start = index - 2 * (text_at(tokens, index - 1) == "::")
+            if text_at(tokens, start - 1) == "=" and text_at(tokens, index + 3) == ";":
+                groups.add(text_at(tokens, start - 2))
+            elif not _is_query(tokens, index + 3):
+                return token
+        elif token.text in groups and token.kind == "name":
+            declared = text_at(tokens, index - 1) in ("grid_group", "&", "auto", "const")
+            if not declared and not _is_query(tokens, end):
+                return token
+    return None
+
+
+def _is_query(tokens: list[Token], dot: int) -> bool:
+    return text_at(tokens, dot) == "." and bool(_GRID_QUERIES.fullmatch(text_at(tokens, dot + 1)))
