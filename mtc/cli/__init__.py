@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from typing import Any
 
 import click
+
+from mtc.cli._exits import INTERRUPTED, Failure
+from mtc.model.errors import Error
 
 
 class _Commands(click.Group):
@@ -19,8 +23,21 @@ class _Commands(click.Group):
             return None
         return importlib.import_module(f"{__name__}.{cmd_name}").command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        except Error as error:
+            raise Failure(error) from error
 
-@click.group(cls=_Commands)
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="mtc")
 def main() -> None:
-    """Run many small tasks on GPUs."""
+    """Run many small tasks on GPUs.
+
+    Exit codes: 0; 1 if a task failed; 2 for bad usage or configuration; 130 after Ctrl-C; 143
+    after SIGTERM.
+    """

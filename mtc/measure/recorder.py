@@ -2,83 +2,114 @@
 
 from __future__ import annotations
 
-import copy
+import threading
+import time
+import warnings
+from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from mtc.model.messages import Crashed
-from mtc.model.records import (
-    Backlog,
-    BundleRecord,
-    Quarantined,
-    Record,
-    Settlement,
-    Submission,
-)
+from mtc.measure.ledger import Ledger
+from mtc.measure.progress import Progress
+from mtc.measure.status import Gauge
+from mtc.measure.trace import Trace
+from mtc.model.records import Backlog, Record
 
+if TYPE_CHECKING:
+    from mtc.measure.live import Feed
+    from mtc.measure.report import Report
 
-@dataclass
-class Report:
-    tasks: int = 0
-    failed: int = 0
-    executions: int = 0
-    launches: int = 0
-    injected: int = 0
-    mismatches: int = 0
-    reruns: int = 0
-    restored: int = 0
-    restarts: int = 0
-    quarantined: list[str] = field(default_factory=list)
-    devices: dict[str, int] = field(default_factory=dict)
-    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        return "\n".join(f"{name}: {value}" for name, value in self.to_dict().items())
+_TURN = 0.2  # Seconds between looks at the progress display and the live feed.
+_PAUSE = 1.0
+_STEPS = 128  # Records are entered many at a time, while the code for it is in the CPU's cache.
 
 
 class Recorder:
-    def __init__(self, trace: Path | None, progress: bool | None) -> None:
-        self._report = Report()
+    """The engine's thread calls `record`, `tick` and `close`; any thread may call the rest."""
+
+    def __init__(
+        self, trace: Path | None, progress: bool | None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._clock = clock
+        self._trace = None if trace is None else Trace(trace)
+        self._ledger = Ledger(self._trace)
+        self._gauge = Gauge(self._ledger)
+        self._progress = Progress(progress, self._gauge.tasks)
+        self._steps: deque[tuple[list[Record], float]] = deque()
+        self._lock = threading.RLock()  # Guards the ledger.
+        self._started = clock()
+        self._next_turn = 0.0
+        self._feed: Feed | None = None
+        self._feed_due = self._started + _TURN  # The shortest runs never pay for a socket.
+        self._closed = False
 
     def record(self, records: list[Record]) -> None:
-        report = self._report
-        for record in records:
-            match record:
-                case Submission():
-                    report.tasks += record.count
-                    stage = report.stages.setdefault(record.label.stage, {"tasks": 0})
-                    stage["tasks"] += record.count
-                case Settlement(outcome="failed"):
-                    report.failed += record.count
-                case Settlement(outcome="restored"):
-                    report.restored += record.count
-                case BundleRecord():
-                    report.mismatches += record.mismatches
-                    report.reruns += record.reruns
-                    for device, timing in record.timings:
-                        report.injected += timing.injected
-                        for task in timing.tasks:
-                            report.executions += task.calls
-                            report.launches += task.launches
-                            report.devices[device] = report.devices.get(device, 0) + task.calls
-                case Crashed():
-                    report.restarts += 1
-                case Quarantined():
-                    report.quarantined.append(record.device)
+        if records:
+            self._steps.append((records[:], self._clock()))
+            if len(self._steps) >= _STEPS or len(records) >= _STEPS:
+                self._unless_reporting(self._catch_up)
 
     def spent(self, phase: Literal["submit", "schedule"], seconds: float) -> None:
-        pass
+        self._ledger.driver[phase] += seconds
 
     def tick(self, now: float, backlog: Callable[[], Backlog]) -> None:
-        pass
+        if not 0 < self._next_turn - now <= _TURN and not self._closed:
+            self._unless_reporting(lambda: self._take_turn(now, backlog))
 
     def report(self) -> Report:
-        return copy.deepcopy(self._report)
+        from mtc.measure.summary import summarise
+
+        with self._lock:
+            self._catch_up()
+            return summarise(self._ledger)
 
     def close(self) -> None:
-        pass
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            self._catch_up()
+            if self._feed is not None:
+                self._feed.close()
+            now = self._clock()
+            self._progress.update(now, self._busy(now))
+            self._progress.update(now, busy=False)
+            if self._trace is not None:
+                self._trace.write(min(self._started, self._ledger.began or self._started))
+
+    def _busy(self, now: float) -> bool:
+        """A script that waits for each result is idle for a moment, again and again."""
+        last = self._ledger.last_settlement
+        return self._ledger.unsettled > 0 or (last is not None and now - last.time < _PAUSE)
+
+    def _unless_reporting(self, work: Callable[[], None]) -> None:
+        """The engine never waits for a thread that is making a report."""
+        if self._lock.acquire(blocking=False):
+            try:
+                work()
+            finally:
+                self._lock.release()
+
+    def _take_turn(self, now: float, backlog: Callable[[], Backlog]) -> None:
+        self._next_turn = now + _TURN
+        self._catch_up()
+        self._gauge.read(now)
+        if now >= self._feed_due:
+            self._open_feed()
+        if self._feed is not None:
+            self._feed.serve(lambda: self._gauge.status(now, backlog()))
+        self._progress.update(now, self._busy(now))
+
+    def _catch_up(self) -> None:
+        for _ in range(len(self._steps)):
+            self._ledger.add(*self._steps.popleft())
+
+    def _open_feed(self) -> None:
+        from mtc.measure.live import Feed
+
+        self._feed_due = float("inf")
+        try:
+            self._feed = Feed()
+        except OSError as error:
+            warnings.warn(f"`mtc top` won't see this run: {error}", RuntimeWarning, stacklevel=1)

@@ -1,0 +1,205 @@
+"""The critical path: the chain of events that set the length of the run.
+
+Every event points to the one that it last had to wait for: the script's previous step, a bundle
+that made its inputs, or the order before it on its device. Going back from the last event visits
+each moment of the run once, so the parts of the path add up to the wall time.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeAlias
+
+from mtc.model.records import BundleRecord
+
+# Whom a step is charged to: a label's number, its share of the calls, and of the kernel time.
+Charges: TypeAlias = Sequence[tuple[int, float, float]]
+Totals: TypeAlias = dict[int, defaultdict[str, float]]  # By label and phase, in the path's order.
+
+_RECENT = 1024  # Events that are always remembered.
+_CHECKPOINTS = 128  # Older ones, evenly spread, for bundles that were out for long.
+_SAME_STEP = 0.005  # Events this close may have reached the scheduler together.
+_end = attrgetter("end")
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A wait from its parent's end to `start`, then work until `end`."""
+
+    parent: Step | None
+    wait: str  # The phase of the wait.
+    start: float
+    end: float
+    charges: Charges
+    work: dict[str, float] | None = None
+    bundle: int = -1  # The bundle that came back, if one did.
+    since: float = 0.0  # When that bundle was cut, or a batch's first call was made.
+    absorbed: Totals | None = None  # Its own parts and its forgotten ancestors', summed.
+    trips: int = 0  # Round trips to a device in those parts.
+
+    def add_to(self, totals: Totals) -> None:
+        for label, phases in (self.absorbed or {}).items():
+            entry = totals.setdefault(label, defaultdict(float))
+            for phase, seconds in phases.items():
+                entry[phase] += seconds
+        waited = self.start - self.parent.end if self.parent else 0.0
+        for label, of_calls, of_time in self.charges:
+            entry = totals.setdefault(label, defaultdict(float))
+            entry[self.wait] += waited * of_calls
+            for phase, seconds in (self.work or {}).items():
+                entry[phase] += seconds * (of_time if phase == "kernel" else of_calls)
+
+
+class CriticalPath:
+    def __init__(self) -> None:
+        self._events: list[Step] = []  # What the driver saw, by end.
+        self._script: Step | None = None  # The last batch sealed.
+        self._orders: dict[str, list[Step]] = {}  # Each device's last few, by end.
+        self._returns: dict[str, Step] = {}  # The last return that each device held up.
+
+    def submitted(self, label: int, first_call: float, sealed: float) -> None:
+        parent = self._script
+        if parent is not None:
+            latest = self._events[self._last_before(first_call)]
+            if parent.end < latest.end <= first_call and _waited(parent, latest, first_call):
+                parent = latest
+        start = max(first_call, parent.end) if parent else first_call
+        end = max(sealed, start)
+        work = {"submit": end - start}
+        self._script = Step(parent, "script", start, end, [(label, 1, 1)], work, since=first_call)
+        self._remember(self._script)
+
+    def trigger(self, bundle: BundleRecord) -> Step | None:
+        """The event that let this bundle be cut."""
+        if not self._events:
+            return None
+        newest = max(share.submitted for share in bundle.shares)
+        last = self._last_before(bundle.cut)
+        while self._events[last].end < newest and last + 1 < len(self._events):
+            last += 1  # The scheduler read the clock before the script sealed the batch.
+        latest = self._events[last]
+        for event in reversed(self._events[max(last - 15, 0) : last + 1]):
+            if latest.end - event.end > _SAME_STEP or bundle.reruns:
+                break
+            if event.bundle in bundle.needs or (event.bundle < 0 and event.since == newest):
+                return event
+        return latest
+
+    def _previous_order(self, device: str, finished: float) -> Step | None:
+        """The order before the one that this device finished then."""
+        for order in reversed(self._orders.get(device, ())):
+            if order.end <= finished:
+                return order
+        return None
+
+    def ran(
+        self,
+        device: str,
+        trigger: Step | None,
+        begun: float,
+        finished: float,
+        phases: dict[str, float],
+        charges: Charges,
+    ) -> Step:
+        previous = self._previous_order(device, finished)
+        parent = trigger
+        if previous is not None and (trigger is None or previous.end >= trigger.end):
+            parent = previous
+        start = max(begun, parent.end) if parent else begun
+        end = max(finished, start)
+        wait = "start" if previous is None else "queue"
+        step = Step(parent, wait, start, end, charges, _fit(phases, end - start))
+        orders = self._orders.setdefault(device, [])
+        place = bisect_right(orders, end, key=_end)
+        if place < len(orders):
+            # Its other replica kept this order from being reported before the device's next.
+            following = orders[place]
+            if following.parent is not None and following.parent.end < end <= following.start:
+                following.parent, following.wait = step, "queue"
+        orders.insert(place, step)
+        del orders[:-4]
+        return step
+
+    def returned(
+        self, bundle: BundleRecord, device: str, last: Step | None, charges: Charges
+    ) -> None:
+        end = max(bundle.returned, last.end) if last else bundle.returned
+        wait = "return" if bundle.timings else "lost"
+        step = Step(last, wait, end, end, charges, None, bundle.number, bundle.cut, trips=1)
+        self._returns[device] = step
+        self._remember(step)
+
+    def restarted(self, device: str) -> None:
+        self._orders.pop(device, None)
+
+    @property
+    def end(self) -> float:
+        return self._events[-1].end if self._events else 0.0
+
+    def totals(self) -> tuple[Totals, int]:
+        """The parts of the path to the latest event, and the round trips on it."""
+        return _sum_back(self._events[-1], {})[:2] if self._events else ({}, 0)
+
+    def _last_before(self, time: float) -> int:
+        return max(bisect_right(self._events, time, key=_end) - 1, 0)
+
+    def _remember(self, step: Step) -> None:
+        insort(self._events, step, key=_end)
+        if len(self._events) > 4 * _RECENT + len(self._returns):
+            self._forget()
+
+    def _forget(self) -> None:
+        """Drop most old events, and sum each unbranched run of dropped steps into its child."""
+        old = self._events[:-_RECENT]
+        cell = max(old[-1].end - old[0].end, 1e-9) / _CHECKPOINTS
+        checkpoints = {(step.end - old[0].end) // cell: step for step in reversed(old)}
+        wanted = {*checkpoints.values(), *self._returns.values(), self._script}
+        self._events[:-_RECENT] = [step for step in old if step in wanted]
+
+        kept = dict.fromkeys(self._events)
+        kept.update((step, None) for orders in self._orders.values() for step in orders)
+        visits = Counter(kept.keys())
+        for step in kept:
+            ancestor = step.parent
+            while ancestor is not None:
+                visits[ancestor] += 1
+                ancestor = ancestor.parent if visits[ancestor] == 1 else None
+        kept.update((step, None) for step, count in visits.items() if count > 1)
+
+        for step in kept:
+            if step.parent is not None and step.parent not in kept:
+                step.absorbed, step.trips, step.parent = _sum_back(step, kept)
+                step.start = step.parent.end if step.parent else step.start
+                step.work = None
+
+
+def _fit(phases: dict[str, float], seconds: float) -> dict[str, float]:
+    """A worker's phases, made to fill the time for which the order had the device to itself."""
+    measured = sum(phases.values())
+    if measured <= seconds:
+        return {**phases, "launch": phases.get("launch", 0.0) + seconds - measured}
+    # The order overlapped the one before. Copies and launches can hide there; kernels can't.
+    kernel = min(phases.get("kernel", 0.0), seconds)
+    others = measured - phases.get("kernel", 0.0)
+    scale = (seconds - kernel) / others if others > 0 else 0.0
+    return {phase: spent * scale for phase, spent in phases.items()} | {"kernel": kernel}
+
+
+def _waited(batch: Step, event: Step, next_call: float) -> bool:
+    """Whether the script waited for this event, as against pausing briefly between batches."""
+    return event.since >= batch.end or next_call - batch.end > batch.end - batch.since
+
+
+def _sum_back(last: Step, stops: dict[Step, None]) -> tuple[Totals, int, Step | None]:
+    """The parts and trips of a step and its ancestors, up to the first stop; and that stop."""
+    chain = [last]
+    while (parent := chain[-1].parent) is not None and parent not in stops:
+        chain.append(parent)
+    totals: Totals = {}
+    for step in reversed(chain):
+        step.add_to(totals)
+    return totals, sum(step.trips for step in chain), parent
