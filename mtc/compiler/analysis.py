@@ -19,13 +19,14 @@ from mtc.compiler.preprocess import Files, Preprocessor, Unit
 from mtc.compiler.reach import reachable
 from mtc.compiler.signature import Kernel, find_kernel
 from mtc.compiler.targets import REFERENCE, TARGETS, Target
-from mtc.compiler.tokens import Token, lex, logical_lines, quote
+from mtc.compiler.tokens import lex, logical_lines, quote
 from mtc.compiler.toolchain import REFUSAL_MARK
 from mtc.compiler.traits import HARDWARE_INDEX, Traits, traits_of
 from mtc.model.errors import CompileError
 from mtc.model.program import Program
 
 _FLOAT_ATOMIC_IN_PTX = re.compile(r"\b(atom|red)(\.\w+)*\.add(\.\w+)*\.b?f(16|32|64)")
+_TOOLKIT_FIELDS = ("x", "y", "z", "w", "width", "height", "depth", "ptr", "first", "second")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class _Reading:
     kept: list[Declaration]
     constants: list[str]  # The qualified names of the constants to fill.
     traits: Traits
+
+    def spelled(self) -> list[str]:
+        return [token.text for each in self.kept for token in each.tokens]
 
 
 @dataclass
@@ -56,6 +60,7 @@ class Analysis:
     def run(self) -> tuple[Program, dict[str, np.dtype[Any]]]:
         """The program without its constants' values, and the type of each by its symbol."""
         readings = {REFERENCE: (main := self._read(REFERENCE))}
+        self._check_missing_headers(main)
         texts = {target: self._text_for(target, readings) for target in TARGETS}
         text = _select_by_target(texts)
         if main.constants:
@@ -71,7 +76,8 @@ class Analysis:
             flags=self.flag_words,
             cooperative=any(each.cooperative for each in traits),
         )
-        fields = dict.fromkeys(name for each in main.kept for name in field_names(each))
+        own_fields = [name for each in main.kept for name in field_names(each)]
+        fields = dict.fromkeys([*own_fields, *_TOOLKIT_FIELDS])
         probe = Probe(main.kernel, main.kernel.parameters(), main.constants, list(fields))
         compiled, ptx = self._compile(program, probe, main)
         parameters, constants = probe.read(compiled)
@@ -86,13 +92,29 @@ class Analysis:
             if not skipped:
                 raise
             raise CompileError(
-                f"{error}\nThese headers were not found, and were taken for the host's: "
+                f"{error}\nThese headers were not found: "
                 f"{', '.join(dict.fromkeys(skipped))}. If the kernel needs one, name its folder "
                 'with flags=["-I/path/to/folder"].'
             ) from None
 
-    def _read(self, target: Target) -> _Reading:
-        unit = Preprocessor(self.files, self.flags, target).run(self._lines, self.directory)
+    def _check_missing_headers(self, main: _Reading) -> None:
+        """A missing header can be left out only if it couldn't have changed the kernel."""
+        for name, test in main.unit.doubtful_macros.items():
+            try:
+                other = self._read(REFERENCE, f"#define {name} 1\n")
+            except CompileError:
+                continue
+            if other.spelled() != main.spelled():
+                header = main.unit.missing_headers[0]
+                raise header.error(
+                    f"can't find {header.text}, which may define {name}, on which the kernel "
+                    f'depends ({test.place}). Name its folder with flags=["-I/path/to/folder"], '
+                    f"or settle the macro with -D{name} or -U{name}."
+                )
+
+    def _read(self, target: Target, definitions: str = "") -> _Reading:
+        flags = replace(self.flags, preamble=self.flags.preamble + definitions)
+        unit = Preprocessor(self.files, flags, target).run(self._lines, self.directory)
         declarations = list(split(unit.tokens))
         asked = unit.macros.expand(lex(self.name or "", "<name>"))
         kernel = find_kernel(declarations, asked, self.file)
@@ -113,7 +135,6 @@ class Analysis:
 
 def _select_by_target(texts: dict[Target, str]) -> str:
     targets = list(texts)
-    # Each test catches what earlier ones left, so of equal neighbours among NVIDIA's the last will do.
     branches = [
         (target.test, texts[target])
         for index, target in enumerate(targets[:-1])
@@ -131,10 +152,13 @@ def _stand_ins(targets: list[Target], index: int) -> list[Target]:
 
 
 def _find_constant(declarations: list[Declaration], asked: str) -> str:
-    found: dict[str, Token] = {}
-    for each in declarations:
-        if "__constant__" in each.head and not each.head & {"const", "constexpr"}:
-            found |= {each.qualified(name): each.tokens[0] for name in each.names}
+    found = [
+        each.qualified(name)
+        for each in declarations
+        if each.kind == "variable" and each.head & {"__constant__", "__device__"}
+        if not each.head & {"const", "constexpr"}
+        for name in each.names
+    ]
     matches = [asked] if asked in found else [n for n in found if n.endswith(f"::{asked}")]
     if len(matches) != 1:
         raise CompileError(

@@ -34,7 +34,7 @@ def build_for_cpu(program: Program, wrapper: str) -> ctypes.CDLL:
 
 
 def build_for_gpu(program: Program, wrapper: str, architecture: str, *, ptx: bool = False) -> bytes:
-    """A cubin or PTX for an architecture such as `sm_90`, or a code object for one like `gfx90a`."""
+    """A cubin or PTX for an architecture like `sm_90`, or a code object for one like `gfx90a`."""
     source = _source("gpu", program, len(program.parameters), wrapper)
     flags = Flags.parse(program.flags)
     key = ("gpu", source, program.flags, architecture, ptx)

@@ -75,7 +75,8 @@ def pieces(tokens: list[Token]) -> Iterator[list[Token]]:
     for index in outermost(tokens):
         word, before = tokens[index].text, text_at(tokens, index - 1)
         end = None
-        if word == ";" or (index == start and tokens[index].kind == "directive") or (word == ":" and before in ("public", "protected", "private")):
+        is_label = word == ":" and before in ("public", "protected", "private")
+        if word == ";" or is_label or (index == start and tokens[index].kind == "directive"):
             end = index
         elif word == "namespace" or (word == "(" and before not in ATTRIBUTES):
             ends_at_brace = True

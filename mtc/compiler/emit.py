@@ -58,7 +58,7 @@ def _adapt(
         tokens = tokens[2:]
     if "__global__" in head:
         tokens = _without(tokens, _INLINE | {"static", "extern", "__noinline__"})
-    elif "__constant__" in head:
+    elif declaration.kind == "variable" and head & {"__constant__", "__device__"}:
         tokens = _without(tokens, frozenset({"static"}))  # The loader must find it by name.
     tokens = list(_without_hints(tokens))
     if target is not CPU:

@@ -63,7 +63,7 @@ def load_library(source: str, flags: Flags, identity: str) -> ctypes.CDLL:
         options += ["-Wl,-z,defs"] * (not flags.sanitizers)
     key = ("cpu", source, options, _compiler_identity(), platform.machine(), _processor())
     binary = cached(key, lambda: _compile(source, options))
-    folder = cache_directory() if os.access(cache_directory(), os.W_OK) else None
+    folder = cache_directory() if os.access(f"{cache_directory()}/", os.W_OK) else None
     if flags.sanitizers and folder:
         # A report is turned into source lines from the file, so it has to stay.
         path = folder / f"{digest(key, identity)}.so"

@@ -51,7 +51,9 @@ class Probe:
     def text(self) -> str:
         """What follows the kernel's text and its `mtc_parameter_N` aliases."""
         types = [f"mtc_parameter_{index}" for index in range(len(self.parameters))]
-        arguments = ", ".join(f"*({kind}*)arguments[{index}]" for index, kind in enumerate(types))
+        arguments = ", ".join(
+            f"mtc::layout::argument<{kind}>(all, {i})" for i, kind in enumerate(types)
+        )
         types += [f"decltype(::{name})" for name in self.constants]
         fields = " ".join(f"X({number}, {name})" for number, name in enumerate(self.fields))
         start = self.kernel.definition.tokens[0]
@@ -64,7 +66,7 @@ class Probe:
             f"MTC_KEPT mtc::layout::Numbers mtc_layout = "
             f"mtc::layout::describe_all<{', '.join(types)}>();",
             here,
-            f"MTC_KERNEL void mtc_probe(void** arguments) {{ {self.kernel.entry}({arguments}); }}",
+            f"MTC_KERNEL void mtc_probe(void** all) {{ {self.kernel.entry}({arguments}); }}",
         ]
         for index, parameter in enumerate(self.parameters):
             if _has_usable_default(parameter):

@@ -22,7 +22,7 @@ COMPILER_MACROS = frozenset(
     | {"__align__", "__launch_bounds__", "__has_include", "NULL", "assert"}
 )
 _STANDARD_HEADER = re.compile(
-    r"[a-z_]+|(sys|linux)/.*|(assert|complex|ctype|errno|fcntl|fenv|float|getopt|inttypes|limits"
+    r"[a-z_]+|helper_(cuda|functions|timer|string)\.h|(sys|linux)/.*|(assert|complex|ctype|errno|fcntl|fenv|float|getopt|inttypes|limits"
     r"|malloc|math|memory|mpi|omp|pthread|signal|std[a-z]+|strings?|time|unistd)\.h"
 )
 _TOOLKIT_HEADER = re.compile(
@@ -50,65 +50,45 @@ _STD_HEADERS = {
 class _Family:
     title: str
     names: str  # Using a name that matches brings it in.
-    included_as: str  # The headers by which a source asks for it.
-    nvidia: tuple[str, ...] = ()  # Included with those.
-    amd: tuple[str, ...] | None = None  # None: that device lacks it.
-    cpu: tuple[str, ...] | None = None
+    nvidia: tuple[str, ...] = ()
+    elsewhere: tuple[str, ...] = ()  # Empty: the CPU and AMD lack it.
+    passed_on: str = ""  # The source's own includes that NVRTC gets too.
 
 
+_COMPLEX_FUNCTIONS = "complex|abs|arg|norm|conj|polar|exp|log|log10|pow|sqrt|(sin|cos|tan)h?"
 _FAMILIES = (
     _Family(
         "half",
         r"(__|__nv_|nv_)?half2?|__\w*(2half|half2|_as_half|half_as)\w*",
-        "cuda_fp16.h",
         ("cuda_fp16.h",),
-        ("gpu/amd_half.h",),
-        ("cpu/half.h",),
+        ("half.h",),
     ),
-    _Family("bfloat16", r"\w*bfloat16\w*", "cuda_bf16.h", ("cuda_bf16.h",), None, ("cpu/half.h",)),
-    _Family("8-bit floats", r"__nv_(cvt_\w*)?fp[468]\w*", r"cuda_fp[468]\.h"),
+    _Family("bfloat16", r"(__|nv_|make_)\w*bfloat16\w*", ("cuda_bf16.h",), ("half.h",)),
+    _Family("8-bit floats", r"__nv_(cvt_\w*)?fp[468]\w*", passed_on=r"cuda_fp[468]\.h"),
     _Family(
         "cuComplex",
-        r"(make_)?cu(fft)?(Float|Double)?Complex\w*|cuC(real|imag|onj|add|sub|mul|div|abs|fma)f?",
-        "cuComplex.h",
+        r"(make_)?cu(fft)?(Float|Double)?(Complex|Real)\w*"
+        r"|cuC(real|imag|onj|add|sub|mul|div|abs|fma)f?",
         ("cuComplex.h", "fft_types.h"),
         ("cu_complex.h", "fft_types.h"),
-        ("cu_complex.h", "fft_types.h"),
     ),
-    _Family(
-        "complex",
-        "complex",
-        r"(cupy|thrust|cuda/std)/complex(\.h|\.cuh)?",
-        ("gpu/complex.h",),
-        ("complex_number.h",),
-        ("complex_number.h",),
-    ),
-    _Family(
-        "constants",
-        r"CUDART_(?!VERSION)\w+",
-        "math_constants.h",
-        ("math_constants.h",),
-        ("cudart_constants.h",),
-        ("cudart_constants.h",),
-    ),
+    _Family("complex", "complex", (), ("complex_number.h",), "cuda/std/complex"),
+    _Family("constants", r"CUDART_\w+", ("math_constants.h",), ("cudart_constants.h",)),
     _Family(
         "cooperative groups",
         "cooperative_groups",
-        r"cooperative_groups.*",
         ("cooperative_groups.h",),
-        ("gpu/amd_groups.h",),
-        ("cpu/groups.h",),
+        ("groups.h",),
+        "cooperative_groups/.*",
     ),
-    _Family("cuRAND", r"curand\w*", "curand_kernel.h", ("curand_kernel.h",)),
-    _Family("CUB", "cub", r"cub/(block|warp|thread)/.*", ("gpu/cub.h",)),
-    _Family("Thrust", "thrust", r"thrust/(pair|tuple|functional|swap)\.h"),
-    _Family("tensor cores", "nvcuda", "mma.h", ("mma.h",)),
-    _Family("asynchronous copies", r"__pipeline_\w+", "cuda_pipeline.*", ("cuda_pipeline.h",)),
-    _Family("libcu++", "cuda", "cuda/.*"),
+    _Family("cuRAND", r"curand\w*", ("curand_kernel.h",)),
+    _Family("CUB", "cub", ("gpu/cub.h",), passed_on="cub/(block|warp|thread)/.*"),
+    _Family("Thrust", "thrust", passed_on=r"thrust/(pair|tuple|functional|swap)\.h"),
+    _Family("tensor cores", "nvcuda", ("mma.h",), passed_on="cuda_pipeline.h"),
+    _Family("asynchronous copies", r"__pipeline_\w+", ("cuda_pipeline.h",)),
+    _Family("libcu++", "cuda", passed_on="cuda/.*"),
 )
-_COMPLEX_FUNCTIONS = frozenset(
-    ["complex", "abs", "arg", "norm", "conj", "polar", "exp", "log", "log10", "pow", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
-)
+_UNMASKED_WARP_OPERATION = re.compile("__(shfl(_up|_down|_xor)?|ballot|any|all)")
 _NAMESPACES = ("cub", "thrust", "nvcuda", "cuda")
 
 
@@ -160,6 +140,9 @@ def supply(
             headers += _headers_of(family, use, included, target)
     if "cub" in uses:
         headers += _cub_headers(uses)
+    # Last, because the toolkit's headers have uses of their own for these names.
+    if target not in (CPU, AMD) and any(map(_UNMASKED_WARP_OPERATION.fullmatch, uses)):
+        headers.append("gpu/unmasked_warps.h")
     lines = [f"#include <{header}>" for header in dict.fromkeys(headers)]
     for name, line in _standard_lines().items():
         if name in uses:
@@ -172,18 +155,18 @@ def _may_be_library(tokens: list[Token], index: int) -> bool:
     if word in _NAMESPACES:
         named = text_at(tokens, index + 2)
         used = text_at(tokens, index + 1) == "::" or (before == "namespace" and word != "thrust")
-        return used and not (word == "thrust" and named in _COMPLEX_FUNCTIONS)
+        return used and not (word == "thrust" and re.fullmatch(_COMPLEX_FUNCTIONS, named))
     return before not in (".", "->") and (word != "complex" or text_at(tokens, index + 1) == "<")
 
 
 def _headers_of(family: _Family, use: Token, included: list[str], target: Target) -> list[str]:
-    if target not in (CPU, AMD):
-        asked = [name for name in included if re.fullmatch(family.included_as, name)]
-        return [*asked, *family.nvidia]
-    headers = family.cpu if target is CPU else family.amd
-    if headers is None:
-        raise refusal(use, family.title, target)
-    return list(headers)
+    if target in (CPU, AMD):
+        if not family.elsewhere:
+            raise refusal(use, family.title, target)
+        return list(family.elsewhere)
+    if family.title == "complex" and {"cupy/complex.cuh", "thrust/complex.h"} & set(included):
+        return ["gpu/cupy_complex.h"]
+    return [*family.nvidia, *(name for name in included if re.fullmatch(family.passed_on, name))]
 
 
 def refusal(use: Token, feature: str, target: Target) -> Exception:

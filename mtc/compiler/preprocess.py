@@ -6,7 +6,6 @@ and host headers must be skipped, not read.
 
 from __future__ import annotations
 
-import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +51,9 @@ class Unit:
     macros: Macros = field(default_factory=Macros)
     tokens: list[Token] = field(default_factory=list)
     system_headers: list[str] = field(default_factory=list)
+    missing_headers: list[Token] = field(default_factory=list)  # The user's own, by their names.
+    # Macros that were tested and found undefined, but that a missing header might have defined.
+    doubtful_macros: dict[str, Token] = field(default_factory=dict)
     target_tests: list[list[Token]] = field(default_factory=list)
 
     def is_same_for(self, one: Target, other: Target) -> bool:
@@ -76,6 +78,7 @@ class Preprocessor:
         self.unit = Unit()
         self._macros = self.unit.macros
         self._included_once: set[str] = set()
+        self._undefined: set[str] = set()
         self._pushed: dict[str, list[Macros]] = {}
         self._pending: list[Token] = []
 
@@ -126,8 +129,11 @@ class Preprocessor:
             self._flush()
             if word == "define":
                 self._macros.define(rest)
+                if len(rest) == 1 or rest[0].text.endswith(("_H", "_H_")):  # An include guard.
+                    self.unit.doubtful_macros.pop(rest[0].text, None)
             elif word == "undef":
                 self._macros.pop(rest[0].text, None)
+                self._undefined.add(rest[0].text)
             else:
                 self._include(rest, directory, depth)
         elif word not in ("", "line", "warning", "ident") and not word.isdigit():
@@ -151,9 +157,7 @@ class Preprocessor:
     def _include(self, tokens: list[Token], directory: str, depth: int) -> None:
         name, quoted, path = self._locate(tokens, directory)
         if path is None and quoted and not library.is_system_header(name):
-            raise tokens[0].error(
-                f'can\'t find "{name}". Name its folder with flags=["-I/path/to/folder"].'
-            )
+            self.unit.missing_headers.append(tokens[0])
         if path is None:
             self.unit.system_headers.append(name)
         elif depth > DEEPEST_INCLUDE:
@@ -176,6 +180,7 @@ class Preprocessor:
         if word.endswith("def"):
             negation = "!" if word.endswith("ndef") else ""
             tokens = line[1].replaced(f"{negation} defined") + tokens[:1]
+        self._note_doubts(tokens)
         # Twice, because a macro may expand to `defined`.
         tokens = self._answer(self._macros.expand(self._answer(tokens, directory)), directory)
         if self.unit.system_headers:
@@ -185,12 +190,20 @@ class Preprocessor:
             self.unit.target_tests.append(tokens)
         return result
 
+    def _note_doubts(self, tokens: list[Token]) -> None:
+        for token in tokens if self.unit.missing_headers else ():
+            name = token.text
+            known = name in self._macros or name in self._undefined or name in TARGET_MACROS
+            if token.kind == "name" and not known and not name.startswith(("_", "defined")):
+                self.unit.doubtful_macros.setdefault(name, token)
+
     def _answer(self, tokens: list[Token], directory: str) -> list[Token]:
         """Replace each `defined` and `__has_include` by its value."""
         result: list[Token] = []
-        remaining = iter(range(len(tokens)))
-        for index in remaining:
-            token = tokens[index]
+        end = -1
+        for index, token in enumerate(tokens):
+            if index <= end:
+                continue
             if token.text not in ("defined", "__has_include"):
                 result.append(token)
                 continue
@@ -204,7 +217,6 @@ class Preprocessor:
             else:
                 name, _, path = self._locate(operand, directory)
                 result += lex(str(int(bool(path) or library.is_system_header(name))))
-            list(itertools.islice(remaining, end - index))
         return result
 
     def _defined(self, name: str) -> str:

@@ -58,8 +58,7 @@ def reachable(
         each
         for each in candidates
         if each in kept
-        or (each.kind in ("namespace", "using")
-        and _is_meaningful(each, namespaces))
+        or (each.kind in ("namespace", "using") and _is_meaningful(each, namespaces))
         or each.tokens[0].text.startswith("#pragma pack")
     ]
 

@@ -13,7 +13,7 @@ from mtc.compiler.declarations import (
     descendants,
     source_of,
 )
-from mtc.compiler.tokens import Token, spell
+from mtc.compiler.tokens import Token, closing, outermost, spell
 from mtc.model.errors import CompileError
 
 
@@ -59,7 +59,7 @@ class Kernel:
 
 
 def find_kernel(declarations: list[Declaration], asked: list[Token], file: str) -> Kernel:
-    """`asked` is the name that the user gave, perhaps with a namespace and template arguments."""
+    """`asked` is the user's name for it, perhaps with template arguments or parameter types."""
     kernels: dict[str, list[Declaration]] = {}
     for each in declarations:
         if "__global__" in each.head and each.kind == "function" and each.names:
@@ -68,7 +68,9 @@ def find_kernel(declarations: list[Declaration], asked: list[Token], file: str) 
     if not kernels:
         raise CompileError(f"{file} defines no __global__ function.")
 
-    angle = next((index for index, token in enumerate(asked) if token.text == "<"), len(asked))
+    bracket = next((i for i in outermost(asked) if _is_last_group(asked, i)), len(asked))
+    asked, parameter_types = asked[:bracket], spell(asked[bracket:])
+    angle = _find(asked, "<")
     base = "".join(token.text for token in asked[:angle]).removeprefix("::")
     matches = [name for name in kernels if not base or name.endswith(f"::{base}")]
     matches = [base] if base in kernels else matches
@@ -77,22 +79,32 @@ def find_kernel(declarations: list[Declaration], asked: list[Token], file: str) 
         raise CompileError(f"{file} {problem}. Choose one with name=: {', '.join(kernels)}.")
 
     group = kernels[matches[0]]
+    overloads = " or ".join(
+        dict.fromkeys(f'"{spell(asked) or matches[0]}{_types(e)}"' for e in group)
+    )
+    if parameter_types:
+        group = [e for e in group if _types(e).replace(" ", "") == parameter_types.replace(" ", "")]
     definitions = [each for each in group if each.has_body]
     general = [
         each for each in definitions if spell(each.tokens[:3]).replace(" ", "") != "template<>"
     ]
-    if len(general) > 1:
-        raise (
-            general[1]
-            .tokens[0]
-            .error(
-                f"kernel {matches[0]} is overloaded (see {general[0].tokens[0].place}). "
-                "Give the one that you want a name of its own."
-            )
-        )
+    if len(general) > 1 or not definitions:
+        raise CompileError(f"Kernel {matches[0]} is overloaded. Choose with name={overloads}.")
     definition = (general or definitions)[0]
     arguments = spell(asked[angle:]) or _default_template_arguments(group[0], matches[0])
     return Kernel(definition.names[0], matches[0], arguments, definition, group)
+
+
+def _find(tokens: list[Token], text: str) -> int:
+    return next((index for index, token in enumerate(tokens) if token.text == text), len(tokens))
+
+
+def _is_last_group(tokens: list[Token], index: int) -> bool:
+    return tokens[index].text == "(" and closing(tokens, index) == len(tokens) - 1
+
+
+def _types(declaration: Declaration) -> str:
+    return f"({', '.join(map(_type_name, _parameter_nodes(declaration)))})"
 
 
 def _default_template_arguments(declaration: Declaration, name: str) -> str:

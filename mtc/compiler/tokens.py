@@ -110,6 +110,14 @@ def closing(tokens: Sequence[Token], start: int) -> int:
     raise tokens[start].error(f"this '{tokens[start].text}' is never closed")
 
 
+def after_subscripts(tokens: Sequence[Token], index: int) -> int:
+    """The index that follows the name at `index` and any `[...]` after it."""
+    index += 1
+    while text_at(tokens, index) == "[":
+        index = closing(tokens, index) + 1
+    return index
+
+
 def outermost(tokens: Sequence[Token], start: int = 0) -> Iterator[int]:
     """The indices of the tokens outside all brackets, and of the outermost opening brackets."""
     index = start

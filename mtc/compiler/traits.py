@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from mtc.compiler.declarations import Declaration
 from mtc.compiler.library import refusal
 from mtc.compiler.reach import is_launch
+from mtc.compiler.state import mutable_variables
 from mtc.compiler.targets import AMD, CPU, Target
-from mtc.compiler.tokens import ASSIGNMENTS, Token, closing, outermost, text_at
+from mtc.compiler.tokens import ASSIGNMENTS, Token, after_subscripts, text_at
 
 _COOPERATIVE = re.compile(
     r"__(syncthreads\w*|syncwarp|activemask|(shfl|ballot|match|reduce)\w*|(any|all)(_sync)?)"
     r"|cooperative_groups|cub"
 )
 _ASM = ("asm", "__asm", "__asm__")
-_NVIDIA_ONLY = {
-    "textures and surfaces": re.compile(
-        r"(tex|surf)([123]D|Cubemap)(fetch|Layered|Lod|Grad|gather|read|write)*"
-        r"|cuda(Texture|Surface)Object_t"
-    ),
-    "thread block clusters": re.compile(r"__cluster\w+|this_cluster"),
-}
+_AMD_INSTRUCTION = re.compile("(s|v|ds|buffer|global|flat)_")
+_TEXTURE = re.compile(
+    r"(tex|surf)([123]D|Cubemap)(fetch|Layered|Lod|Grad|gather|read|write)*"
+    r"|cuda(Texture|Surface)Object_t|CU(tex|surf)Object"
+)
+_CLUSTER = re.compile(r"__cluster\w+|this_cluster")
 HARDWARE_INDEX = re.compile(r"%(n?ctaid|n?clusterid|cluster_n?cta|gridid)")
 _GRID_QUERIES = re.compile(
     r"size|is_valid|(thread|block)_(rank|index)|num_(threads|blocks)|dim_blocks|group_dim"
@@ -42,18 +42,25 @@ class Traits:
 def traits_of(declarations: list[Declaration]) -> Traits:
     tokens = [token for declaration in declarations for token in declaration.tokens]
     words = {token.text for token in tokens}
+    declared = {name for declaration in declarations for name in declaration.names}
     for index, token in enumerate(tokens):
         if is_launch(tokens, index):
             raise token.error(
                 "a kernel can't launch another here. Call the second from the script, "
                 "with the first one's future as an argument."
             )
+        if _TEXTURE.fullmatch(token.text) and token.text not in declared:
+            raise token.error(
+                f"mtc has no textures or surfaces ('{token.text}'). Pass the data as an array."
+            )
+        if _CLUSTER.fullmatch(token.text):
+            raise token.error(f"mtc launches no thread block clusters ('{token.text}').")
     return Traits(
         cooperative=any(map(_COOPERATIVE.fullmatch, words))
         or any(True for each in declarations for _ in lockstep_stores(each.tokens, words)),
         retries_atomically_on_floats="atomicCAS" in words
         and any(re.fullmatch(r"__(float|double)_as_\w+", word) for word in words),
-        state=next(_mutable_variables(declarations), None),
+        state=next(mutable_variables(declarations), None),
         grid_sync=_grid_sync(tokens) is not None,
         reads_hardware_index=any(
             t.kind == "string" and HARDWARE_INDEX.search(t.text) for t in tokens
@@ -66,12 +73,9 @@ def check_support(tokens: list[Token], target: Target) -> None:
     if target not in (CPU, AMD):
         return
     for index, token in enumerate(tokens):
-        if token.text in _ASM and _has_instructions(tokens, index):
-            if target is CPU or _looks_like_ptx(tokens, index):
-                raise refusal(token, "inline PTX", target)
-        for feature, names in _NVIDIA_ONLY.items():
-            if names.fullmatch(token.text):
-                raise refusal(token, feature, target)
+        instructions = _assembly(tokens, index) if token.text in _ASM else ""
+        if instructions and (target is CPU or not _AMD_INSTRUCTION.match(instructions)):
+            raise refusal(token, "inline PTX", target)
     if target is CPU and (use := _grid_sync(tokens)):
         raise refusal(use, "grid-wide synchronisation", target)
 
@@ -91,64 +95,14 @@ def lockstep_stores(tokens: list[Token], program_words: set[str]) -> Iterator[tu
     for index, token in enumerate(tokens):
         starts_statement = text_at(tokens, index - 1) in (";", "{", "}", ")", "else", "=")
         if token.text in names and token.kind == "name" and starts_statement:
-            end = _after_subscripts(tokens, index)
+            end = after_subscripts(tokens, index)
             if end > index + 1 and text_at(tokens, end) in ASSIGNMENTS:
                 yield index, end
-
-
-def _after_subscripts(tokens: list[Token], index: int) -> int:
-    index += 1
-    while text_at(tokens, index) == "[":
-        index = closing(tokens, index) + 1
-    return index
 
 
 def _assembly(tokens: list[Token], index: int) -> str:
     start = next((i for i in range(index, len(tokens)) if tokens[i].text == "("), index)
     return text_at(tokens, start + 1).strip('" ')
-
-
-def _has_instructions(tokens: list[Token], index: int) -> bool:
-    return bool(_assembly(tokens, index))
-
-
-def _looks_like_ptx(tokens: list[Token], index: int) -> bool:
-    return not re.match(r"(s|v|ds|buffer|global|flat)_", _assembly(tokens, index))
-
-
-def _mutable_variables(declarations: list[Declaration]) -> Iterator[str]:
-    for declaration in declarations:
-        tokens = declaration.tokens
-        if declaration.kind == "variable" and declaration.names:
-            if _is_mutable(tokens) and "__constant__" not in declaration.head:
-                yield declaration.names[0]
-        elif declaration.kind in ("function", "type"):
-            yield from _static_locals(tokens)
-
-
-def _is_mutable(tokens: list[Token]) -> bool:
-    """Whether the variable that these tokens start to declare can change and is not per block."""
-    words = []
-    for index in outermost(tokens):
-        if tokens[index].text in ("=", ";", "{"):
-            break
-        words.append(tokens[index].text)
-    if "constexpr" in words or "__shared__" in words:
-        return False
-    after_last_star = words[len(words) - words[::-1].index("*") :] if "*" in words else words
-    return "const" not in after_last_star
-
-
-def _static_locals(tokens: list[Token]) -> Iterator[str]:
-    for index, token in enumerate(tokens):
-        if token.text != "static":
-            continue
-        start = index
-        while start and tokens[start - 1].kind == "name":
-            start -= 1
-        end = next((i for i in outermost(tokens, index) if tokens[i].text in set("=;{[(")), None)
-        if start and end and tokens[end].text != "(" and _is_mutable(tokens[start:end]):
-            yield tokens[end - 1].text
 
 
 def _grid_sync(tokens: list[Token]) -> Token | None:

@@ -121,6 +121,11 @@ template <class... T> __device__ constexpr Numbers describe_all() {
   return out;
 }
 
-template <class T> __device__ T& some();
+template <class T> struct Referred : Is<T> {};
+template <class T> struct Referred<T&> : Is<T> {};
+
+template <class T> __device__ T& argument(void** all, int index) {
+  return *(typename Referred<T>::type*)all[index];
+}
 
 }  // namespace mtc::layout

@@ -18,6 +18,7 @@ typedef long intmax_t;
 typedef unsigned long uintmax_t;
 typedef long ssize_t;
 typedef unsigned char u_char;
+typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned uint;
 typedef unsigned u_int;
@@ -25,6 +26,7 @@ typedef unsigned long ulong;
 typedef float float_t;
 typedef double double_t;
 #define offsetof(type, member) MTC_OFFSET(type, member)
+#define saturate(x) __saturatef(x)
 #define INFINITY MTC_INFINITY
 #define NAN MTC_NAN
 #define HUGE_VALF MTC_INFINITY

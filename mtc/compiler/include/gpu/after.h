@@ -11,6 +11,16 @@
 #ifdef __HIPCC_RTC__
 #pragma clang force_cuda_host_device end
 #undef __CUDA_ARCH__
+#undef warpSize
+#undef __ballot
+#undef __any
+#undef __all
+#undef __shfl
+#undef __shfl_up
+#undef __shfl_down
+#undef __shfl_xor
+#undef __forceinline__
+#define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #else
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))

@@ -1,0 +1,416 @@
+"""Kernels that use one CUDA feature each, with the results that a GPU gives.
+
+Each fills `out`, its last parameter.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Case:
+    source: str
+    expected: np.ndarray
+    arguments: dict = field(default_factory=dict)
+    block: int | tuple = 64
+    grid: int | tuple = 1
+    shared_bytes: int = 0
+    name: str | None = None
+    constants: dict = field(default_factory=dict)
+    tolerance: float = 0
+    nvidia_only: bool = False
+
+    def check(self, result):
+        assert result.dtype == self.expected.dtype
+        np.testing.assert_allclose(result, self.expected, rtol=self.tolerance, atol=self.tolerance)
+
+
+def ints(values):
+    return np.array(values, np.int32)
+
+
+def columns(dtype, *values):
+    return np.stack(np.broadcast_arrays(*values), axis=1).astype(dtype).ravel()
+
+
+T = np.arange(64)
+LANE, WARP = T % 32, T // 32
+X = np.linspace(0.05, 0.95, 64, dtype=np.float32)
+HALVES = np.concatenate([X[:56] * 7, [0, -1, 6e-8, 3e-8, 6.1e-5, 65504, 2049, -2051]]).astype("f4")
+Z = (X + 1j * X[::-1]).astype(np.complex64)
+
+CASES = {
+    "whole program": Case(
+        r"""
+        #include <iostream>
+        #include <vector>
+        #include "stdio.h"
+        #include <cuda_runtime.h>
+        using namespace std;
+        #define CHECK(call) do { if (call) { cerr << #call; exit(1); } } while (0)
+        #define HD __host__ __device__
+        vector<int> history;
+        int scale = 5;
+        struct Counter {
+          int step;
+          Counter() { cout << "made"; }
+          HD explicit Counter(int step) : step{step} {}
+          HD int next(int x) const;
+          void print(ostream& to) const { to << step; }
+        };
+        HD int Counter::next(int x) const { return x + step; }
+        int max(int a, int b) { history.push_back(a); return a > b ? a : b; }
+        __global__ void count(uint32_t scale, int* out) {
+          out[threadIdx.x] = Counter(scale).next(max((int)threadIdx.x, 2)) + (INT_MAX > M_PI);
+        }
+        int main() { int* p; CHECK(cudaMalloc(&p, 256)); count<<<1, 64>>>(3, p); }
+        """,
+        ints(np.maximum(T, 2) + 4),
+        {"scale": 3},
+    ),
+    "template in a namespace": Case(
+        """
+        #define TILE 4
+        namespace outer::inner { namespace {
+        typedef double real;
+        template <class T> struct Twice { __device__ T operator()(T x) const { return 2 * x; } };
+        }
+        template <class T, int N>
+        static __global__ void __launch_bounds__(64) fill(T start, real* __restrict__ out) {
+        #pragma unroll TILE
+          for (int i = 0; i < N; ++i) out[threadIdx.x] += Twice<T>()(start);
+        }
+        template __global__ void fill<int, 1>(int, real*);
+        }""",
+        np.full(64, 12.0),
+        {"start": 1.5},
+        name="fill<float, TILE>",
+    ),
+    "kernel made by a macro": Case(
+        r"""
+        #define ARGUMENTS(T) T step, T* out
+        #define MAKE(T) \
+          extern "C" __global__ void ramp_##T(ARGUMENTS(T)) { out[threadIdx.x] = step * threadIdx.x; } \
+          void launch_##T(T* p) { ramp_##T<<<1, 1>>>(1, p); }
+        MAKE(float) MAKE(int)""",
+        ints(3 * T),
+        {"step": 3},
+        name="ramp_int",
+    ),
+    "names of the C library": Case(
+        """
+        extern "C" {
+        __device__ int index(int x) { return x + 1; }
+        __global__ void select(int time, int* out) { out[threadIdx.x] = index(time); }
+        }""",
+        ints([8] * 64),
+        {"time": 7},
+    ),
+    "three dimensions": Case(
+        """__global__ void k(int* out) {
+          int block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+          int thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+          out[block * 24 + thread] = block * 24 + thread;
+        }""",
+        ints(range(12 * 24)),
+        block=(4, 3, 2),
+        grid=(2, 3, 2),
+    ),
+    "vectors and operators": Case(
+        """
+        inline __device__ float4 operator*(float4 a, float b) {
+          return make_float4(a.x * b, a.y * b, a.z * b, a.w * b);
+        }
+        __global__ void k(const float* x, int2 by, float* out) {
+          ((float4*)out)[threadIdx.x] = ((const float4*)x)[threadIdx.x] * (by.x - by.y);
+        }""",
+        X * 2,
+        {"x": X, "by": (5, 3)},
+        block=16,
+    ),
+    "constants": Case(
+        """
+        struct Line { float slope; int offset; };
+        namespace fit { static __constant__ Line line; }
+        __constant__ int table[8], unused;
+        __constant__ int fixed[2] = {100, 200};
+        __global__ void k(int* out) {
+          int t = threadIdx.x;
+          out[t] = fit::line.slope * t + fit::line.offset + table[t % 8] + fixed[t % 2];
+        }""",
+        ints(2 * T + 1 + np.resize([5, 6, 7, 0, 0, 0, 0, 0], 64) + np.resize([100, 200], 64)),
+        constants={"line": {"slope": 2, "offset": 1}, "table": [5, 6, 7], "unused": 1},
+    ),
+    "barriers in a full block": Case(
+        """
+        template <class T> struct Shared {
+          __device__ operator T*() { extern __shared__ __align__(8) char bytes[]; return (T*)bytes; }
+        };
+        __global__ void k(int* out) {
+          int* sums = Shared<int>();
+          static __shared__ int block;
+          if (threadIdx.x == 1023) block = blockIdx.x;
+          sums[threadIdx.x] = threadIdx.x;
+          for (int half = 512; half; half /= 2) {
+            __syncthreads();
+            if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
+          }
+          if (threadIdx.x == 0) out[blockIdx.x] = sums[0] + block;
+        }""",
+        ints(523776 + np.arange(3)),
+        block=1024,
+        grid=3,
+        shared_bytes=4096,
+    ),
+    "return above a barrier": Case(
+        """__global__ void k(int* out) {
+          __shared__ int seen[40];
+          if (threadIdx.x >= 40) return;
+          seen[threadIdx.x] = threadIdx.x;
+          __syncthreads();
+          out[threadIdx.x] = seen[39 - threadIdx.x];
+        }""",
+        ints(range(39, -1, -1)),
+    ),
+    "counting barriers": Case(
+        """__global__ void k(int* out) {
+          int t = threadIdx.x, count = __syncthreads_count(t % 3 == 0);
+          int any = __syncthreads_or(t == 9), all = __syncthreads_and(t != 9);
+          out[t] = count * 100 + !!any * 10 + !!all;
+        }""",
+        ints([2210] * 64),
+    ),
+    "shuffles": Case(
+        """__global__ void k(double* out) {
+          double t = threadIdx.x;
+          out += 6 * threadIdx.x;
+          out[0] = __shfl_sync(~0u, t, 35, 16);
+          out[1] = __shfl_up_sync(~0u, t, 3);
+          out[2] = __shfl_down_sync(~0u, t, 3, 8);
+          out[3] = __shfl_xor_sync(~0u, t, 5);
+          if (threadIdx.x % 32 < 16) out[4] = __shfl_sync(0xffff, t, 2);
+          __syncwarp();
+          out[5] = __shfl_xor(t, 1);
+        }""",
+        columns(
+            "f8",
+            T // 16 * 16 + 3,
+            np.where(LANE >= 3, T - 3, T),
+            np.where(T % 8 < 5, T + 3, T),
+            T ^ 5,
+            np.where(LANE < 16, WARP * 32 + 2, 0),
+            T ^ 1,
+        ),
+    ),
+    "votes": Case(
+        """__global__ void k(unsigned* out) {
+          int t = threadIdx.x;
+          out += 4 * t;
+          out[0] = __ballot_sync(~0u, t % 4 == t / 32);
+          out[1] = !!__any_sync(~0u, t == 40);
+          out[2] = !!__all_sync(~0u, t != 40);
+          out[3] = __match_any_sync(~0u, t / 8);
+        }""",
+        columns("u4", 0x11111111 << WARP, WARP, 1 - WARP, 0xFF << LANE // 8 * 8),
+    ),
+    "warps in step through volatile memory": Case(
+        """
+        __device__ void scan(volatile int* sums, int t) {
+          for (int step = 1; step < 32; step *= 2) sums[t] += sums[t - step];
+        }
+        __global__ void k(int* out) {
+          __shared__ int padded[2][64];
+          int lane = threadIdx.x % 32, *sums = padded[threadIdx.x / 32];
+          sums[lane] = 0;
+          sums[32 + lane] = lane;
+          __syncthreads();
+          scan(sums, 32 + lane);
+          out[threadIdx.x] = sums[32 + lane];
+        }""",
+        ints(LANE * (LANE + 1) // 2),
+    ),
+    "cooperative groups": Case(
+        """
+        #include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        #include <cooperative_groups/scan.h>
+        namespace cg = cooperative_groups;
+        __global__ void k(int* out) {
+          __shared__ int first;
+          cg::thread_block block = cg::this_thread_block();
+          auto tile = cg::tiled_partition<8>(block);
+          int t = block.thread_rank();
+          if (t == 63) first = block.group_index().x;
+          cg::sync(block);
+          out += 5 * cg::this_grid().thread_rank();
+          out[0] = cg::reduce(tile, t, cg::plus<int>());
+          out[1] = cg::exclusive_scan(tile, 2);
+          out[2] = tile.shfl_down(t, 2) + first;
+          out[3] = tile.ballot(t % 2);
+          out[4] = tile.meta_group_rank();
+        }""",
+        np.concatenate(
+            [
+                columns(
+                    "i4", T // 8 * 64 + 28, T % 8 * 2, T + 2 * (T % 8 < 6) + block, 0xAA, T // 8
+                )
+                for block in range(2)
+            ]
+        ),
+        grid=2,
+    ),
+    "integer atomics": Case(
+        """__global__ void k(unsigned* out) {
+          unsigned t = threadIdx.x;
+          atomicAdd(out, t), atomicMax(out + 1, t), atomicOr(out + 2, 1u << t % 5);
+          atomicInc(out + 3, 9), atomicDec(out + 4, 9), atomicCAS(out + 5, 0u, 7u);
+        }""",
+        np.array([4032, 63, 31, 8, 2, 7], np.uint32),
+        grid=2,
+    ),
+    "math": Case(
+        """
+        #include <cmath>
+        #include <algorithm>
+        #include <limits>
+        #include <math_constants.h>
+        __global__ void k(const float* in, float* out) {
+          float x = in[threadIdx.x], s, c;
+          out += 10 * threadIdx.x;
+          __sincosf(x, &s, &c);
+          out[0] = s * s + c * c;
+          out[1] = __expf(__logf(x));
+          out[2] = std::erf(erfinvf(x));
+          out[3] = normcdf(normcdfinv((double)x));
+          out[4] = sinpif(x) - std::sin(CUDART_PI_F * x);
+          out[5] = rsqrt(x) * sqrt(x) + pow(x, 2) - __fdividef(x * x, 1.f);
+          out[6] = std::min(x, std::numeric_limits<float>::max());
+          out[7] = fmaxf(NAN, min(x, INFINITY));
+          out[8] = __saturatef(2 * x);
+          out[9] = abs(-x);
+        }""",
+        columns("f4", 1, X, X, X, 0, 1, X, X, np.minimum(2 * X, 1), X),
+        {"in": X},
+        tolerance=1e-5,
+    ),
+    "bit intrinsics": Case(
+        """__global__ void k(int n, float tiny, int* out) {
+          int values[] = {
+            __popc(n), __clz(n), __clz(n - n), __ffs(n), (int)__brev(n), __mul24(n, -2),
+            (int)__umulhi(n << 20, 1 << 20), (int)__byte_perm(n, 0x11, 0x7740),
+            __float2int_rn(n + 0.5f), __float2int_rd(-tiny), __float2int_rz(n * 1e20f),
+            __float_as_int(__fadd_rn(1, tiny)),
+          };
+          for (int i = 0; i < 12; ++i) out[i] = values[i];
+        }""",
+        ints([2, 28, 32, 3, 0x30000000, -24, 3072, 0x110C, 12, -1, 2**31 - 1, 0x3F800000]),
+        {"n": 12, "tiny": 1e-10},
+        block=1,
+    ),
+    "half": Case(
+        """
+        #include <cuda_fp16.h>
+        __global__ void k(const float* x, half* out) {
+          half h = __float2half(x[threadIdx.x]);
+          __half2 pair = __hmul2(__half2half2(h), __floats2half2_rn(1.f, 0.3f));
+          out[2 * threadIdx.x] = __low2half(pair);
+          out[2 * threadIdx.x + 1] = __high2half(pair);
+        }""",
+        columns("f2", HALVES.astype("f2"), HALVES.astype("f2") * np.float16(0.3)),
+        {"x": HALVES},
+    ),
+    "bfloat16": Case(
+        """
+        #include <cuda_bf16.h>
+        __global__ void k(const float* x, float* out) {
+          out[threadIdx.x] = __bfloat162float(__float2bfloat16(x[threadIdx.x]));
+        }""",
+        np.array([1, 1.015625, -256, 2.0**100], np.float32),
+        {"x": np.array([1.00390625, 1.01171875, -257, 2.0**100], np.float32)},
+        block=4,
+    ),
+    "cuComplex": Case(
+        """
+        #include <cuComplex.h>
+        __global__ void k(const cuFloatComplex* z, cuComplex* out) {
+          cuComplex a = z[threadIdx.x];
+          out[threadIdx.x] = cuCdivf(cuCmulf(a, a), cuCaddf(cuConjf(a), make_cuComplex(1, 0)));
+        }""",
+        Z * Z / (Z.conj() + 1),
+        {"z": Z},
+        tolerance=1e-5,
+    ),
+    "CuPy's complex": Case(
+        """
+        #include <cupy/complex.cuh>
+        float damping() { return 0.5f; }
+        extern "C" __global__ void k(const complex<float>* z, complex<float>* out) {
+          complex<float> a = z[threadIdx.x];
+          out[threadIdx.x] = exp(a) * damping() + sqrt(-a) / conj(a) + sin(a) * abs(a);
+        }""",
+        np.exp(Z) * 0.5 + np.sqrt(-Z) / Z.conj() + np.sin(Z) * abs(Z),
+        {"z": Z},
+        tolerance=1e-5,
+    ),
+    "Thrust's complex": Case(
+        """
+        #include <thrust/complex.h>
+        #include <thrust/device_vector.h>
+        __global__ void k(const thrust::complex<float>* z, thrust::complex<float>* out) {
+          out[threadIdx.x] = thrust::log(z[threadIdx.x]);
+        }""",
+        np.log(Z),
+        {"z": Z},
+        tolerance=1e-5,
+    ),
+    "CUB": Case(
+        """
+        #include <cub/cub.cuh>
+        __global__ void k(int* out) {
+          using Reduce = cub::BlockReduce<int, 64>;
+          __shared__ Reduce::TempStorage storage;
+          int largest = Reduce(storage).Reduce(threadIdx.x + blockIdx.x, cub::Max());
+          if (threadIdx.x == 0) out[blockIdx.x] = largest;
+        }""",
+        ints([63, 64]),
+        grid=2,
+        nvidia_only=True,
+    ),
+    "cuRAND": Case(
+        """
+        #include <curand_kernel.h>
+        __global__ void k(float* out) {
+          curandStatePhilox4_32_10_t state;
+          curand_init(7, threadIdx.x, 0, &state);
+          for (int i = 0; i < 10000; ++i) out[threadIdx.x] += curand_uniform(&state) / 10000;
+        }""",
+        np.full(64, 0.5, np.float32),
+        tolerance=0.02,
+        nvidia_only=True,
+    ),
+    "hardware block index": Case(
+        """__global__ void k(int* out) {
+          int block;
+          asm("mov.u32 %0, %%ctaid.x;" : "=r"(block));
+          out[block] = blockIdx.x;
+        }""",
+        ints(range(5)),
+        grid=5,
+        nvidia_only=True,
+    ),
+    "grid synchronisation": Case(
+        """
+        #include <cooperative_groups.h>
+        __global__ void k(int* out) {
+          auto grid = cooperative_groups::this_grid();
+          out[blockIdx.x] = blockIdx.x;
+          grid.sync();
+          out[4 + blockIdx.x] = out[3 - blockIdx.x];
+        }""",
+        ints([0, 1, 2, 3, 3, 2, 1, 0]),
+        block=1,
+        grid=4,
+        nvidia_only=True,
+    ),
+}
