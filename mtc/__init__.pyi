@@ -22,5 +22,10 @@ from .model.errors import TaskTimeout as TaskTimeout
 from .model.errors import WorkflowFailed as WorkflowFailed
 from .model.faults import Faults as Faults
 from .node.context import array_module as array_module
+from .studies.sweeps.designs import grid as grid
+from .studies.sweeps.designs import sample as sample
+from .studies.sweeps.errors import TableError as TableError
+from .studies.sweeps.reading import TableFile as TableFile
+from .studies.sweeps.running import sweep as sweep
 
 __version__: str

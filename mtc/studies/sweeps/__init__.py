@@ -1,0 +1,1 @@
+"""Parameter sweeps: a table of parameters in, a table of results out."""

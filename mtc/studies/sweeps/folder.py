@@ -1,0 +1,154 @@
+"""A folder of Parquet parts that holds the results of one sweep, and reads as one table."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mtc.studies.sweeps.errors import TableError
+from mtc.studies.sweeps.results import ERROR, RESULT
+from mtc.studies.sweeps.writing import as_text, replacing
+
+MANIFEST = "_sweep.json"  # Readers of Parquet skip names that start with _ or a dot.
+FORMAT = 1
+
+
+@contextmanager
+def opened(path: Path, identity: dict[str, str], rows: int) -> Iterator[Folder]:
+    """The folder, for this process alone. Parts of any other sweep are refused, never mixed in."""
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            visible = [entry for entry in path.iterdir() if entry.name[0] not in "._"]
+            if visible and not (path / MANIFEST).exists():
+                raise TableError(
+                    f"{path} holds other files; give the results a folder of their own"
+                )
+            manifest = stack.enter_context((path / MANIFEST).open("a+"))
+        except OSError as error:
+            raise TableError(f"can't write results to {path}: {error.strerror}") from None
+        _lock(manifest, path)
+        for draft in path.glob(".*.draft.parquet"):  # Left by a killed run.
+            draft.unlink()
+        folder = Folder(path)
+        _claim(manifest, folder, {"format": FORMAT, "rows": rows, **identity})
+        yield folder
+
+
+def _lock(manifest: IO[str], path: Path) -> None:
+    try:
+        fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise TableError(f"another sweep is writing to {path}; wait for it to end") from None
+    except OSError as error:
+        if error.errno != errno.ENOSYS:  # Lustre may be mounted without locks.
+            raise
+
+
+def _claim(manifest: IO[str], folder: Folder, expected: dict[str, object]) -> None:
+    manifest.seek(0)
+    text = manifest.read()
+    if text == json.dumps(expected):
+        return
+    if any(len(folder.failed_rows(start)) < length for start, length in folder.parts()):
+        changed = "task" if str(expected["table"]) in text else "table"
+        raise TableError(
+            f"{folder.path} holds the results of a sweep with another {changed}; "
+            "choose a new folder, or delete this one"
+        )
+    for start, _ in folder.parts():  # Errors alone are not worth keeping once the task is mended.
+        folder.file(start).unlink()
+    manifest.truncate(0)
+    manifest.write(json.dumps(expected))
+    manifest.flush()
+
+
+class Folder:
+    """Each part is named by its first row, so the names sort in the table's order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def file(self, start: int) -> Path:
+        return self.path / f"part-{start:012}.parquet"
+
+    def parts(self) -> list[tuple[int, int]]:
+        """The first row and the length of each part."""
+        parts = []
+        for file in sorted(self.path.glob(f"part-{'[0-9]' * 12}.parquet")):
+            try:
+                parts.append(
+                    (int(file.stem.removeprefix("part-")), pq.read_metadata(file).num_rows)
+                )
+            except (pa.ArrowException, OSError):
+                raise TableError(f"{file} is damaged; delete it to run its rows again") from None
+        return parts
+
+    def failed_rows(self, start: int) -> np.ndarray:
+        errors = pq.ParquetFile(self.file(start)).read([ERROR])[ERROR]
+        return np.flatnonzero(errors.is_valid().to_numpy(zero_copy_only=False))
+
+    def add(self, start: int, part: pa.Table) -> None:
+        with replacing(self.file(start)) as draft:
+            # Dictionaries help text, but take most of the time for numbers.
+            texts = [field.name for field in part.schema if field.type == pa.large_string()]
+            pq.write_table(_conformed(part, _common([part.schema])), draft, use_dictionary=texts)
+
+    def amend(self, start: int, rows: np.ndarray, replacement: pa.Table) -> None:
+        part = pq.ParquetFile(self.file(start)).read()
+        schema = _common([part.schema, replacement.schema])
+        both = pa.concat_tables([_conformed(table, schema) for table in (part, replacement)])
+        order = np.arange(len(part))
+        order[rows] = len(part) + np.arange(len(rows))
+        self.add(start, both.take(order))
+
+    def unify(self) -> None:
+        """Gives all parts the same columns and types, as readers go by the first part's."""
+        schemas = {start: pq.read_schema(self.file(start)) for start, _ in self.parts()}
+        common = _common(list(schemas.values()))
+        for start, schema in schemas.items():
+            if schema != common:
+                self.add(start, _conformed(pq.ParquetFile(self.file(start)).read(), common))
+
+
+def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Every column, with a type that holds all its values: a wider one, or else text."""
+    types: dict[str, dict[pa.DataType, None]] = {}
+    for schema in schemas:
+        for field in schema:
+            types.setdefault(field.name, {})[field.type] = None
+    # A part in which every row failed can't know that the task returns a dict.
+    if list(types.get(RESULT, ())) == [pa.null()] and any(RESULT not in s.names for s in schemas):
+        del types[RESULT]
+    types.pop(ERROR, None)
+    fields = [(name, _widest(list(found))) for name, found in types.items()]
+    return pa.schema([*fields, (ERROR, pa.large_string())])
+
+
+def _widest(types: list[pa.DataType]) -> pa.DataType:
+    try:
+        singles = [pa.schema([("column", kind)]) for kind in types]
+        return pa.unify_schemas(singles, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def column(field: pa.Field) -> pa.Array:
+        if field.name not in table.column_names or table[field.name].type == pa.null():
+            return pa.nulls(len(table), field.type)
+        values = table[field.name]
+        if field.type == pa.large_string() and values.type != field.type:
+            return pa.array(map(as_text, values.to_pylist()), field.type)
+        return values.cast(field.type, safe=not pa.types.is_floating(field.type))
+
+    return pa.table([column(field) for field in schema], schema=schema)

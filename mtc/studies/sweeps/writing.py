@@ -1,0 +1,182 @@
+"""Writes a table of results. Text stays text, and no file is ever left half written."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mtc.studies.sweeps import numerals
+from mtc.studies.sweeps.errors import TableError
+
+XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
+_FORMULA_START = r"^\s*[=+@-]|^[\t\r]"
+# Unquoted, these would start a new cell or row in some spreadsheets.
+_FALSE_BREAK = r"\r|[;\t]\s*[=+@-]"
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """Writes in the format that the path's suffix names."""
+    check_format(path, len(frame))
+    with replacing(path) as draft:
+        WRITERS[path.suffix.lower()](frame, draft)
+
+
+def check_format(path: Path, rows: int) -> None:
+    if path.suffix.lower() not in WRITERS:
+        raise TableError(f"can't write {path}: its name must end in one of {', '.join(WRITERS)}")
+    if path.suffix.lower() == ".xlsx" and rows > XLSX_ROWS:
+        raise TableError(f"a sheet holds {XLSX_ROWS:,} rows, not {rows:,}: write CSV or Parquet")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden file to write, which takes the place of `path` once it is whole and on disk."""
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(6)}.draft{path.suffix}")
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    except OSError as error:
+        raise TableError(f"can't write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def to_arrow(frame: pd.DataFrame) -> pa.Table:
+    return pa.table({str(name): _arrow_column(column) for name, column in frame.items()})
+
+
+def _arrow_column(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.StringDtype):
+        return pa.array(column, pa.large_string())
+    if column.dtype.kind == "c":
+        return _arrow_column(column.astype(object))
+    if column.dtype != object:
+        return pa.array(column)
+    if not any(isinstance(cell, dict) for cell in column):  # Arrow would merge dicts' keys.
+        try:
+            return pa.array([_arrow_cell(cell) for cell in column])
+        except (pa.ArrowException, OverflowError):
+            pass  # Parquet has no type for these values, or none for all of them.
+    return pa.array([as_text(cell) for cell in column], pa.large_string())
+
+
+def _arrow_cell(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray) and cell.ndim > 1:
+        return [_arrow_cell(row) for row in cell]
+    return None if cell is pd.NA else cell
+
+
+def as_text(cell: Any) -> str | None:
+    """A cell that is no number. Arrays, lists and dicts become JSON, in full."""
+    if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
+        return None
+    if isinstance(cell, np.ndarray | list | tuple | dict):
+        return json.dumps(cell, default=_for_json, ensure_ascii=False)
+    return str(cell)
+
+
+def _for_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    pq.write_table(to_arrow(frame), path)
+
+
+def _delimited(separator: str) -> Callable[[pd.DataFrame, Path], None]:
+    def write(frame: pd.DataFrame, path: Path) -> None:
+        headings = _defused(pd.Series(frame.columns, dtype=object))
+        texts = {name: _defused(frame[name]) for name in frame if frame[name].dtype.kind in "OU"}
+        risky = any(text.str.contains(_FALSE_BREAK).any() for text in [headings, *texts.values()])
+        safe = frame.copy(deep=False)
+        for name, text in texts.items():
+            safe[name] = text
+        quoting: Any = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
+        safe.to_csv(path, sep=separator, index=False, header=list(headings), quoting=quoting)
+
+    return write
+
+
+def _defused(column: pd.Series) -> pd.Series:
+    """Text, with an apostrophe before any that a spreadsheet would run as a formula."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype(object).map(as_text)
+    text = column.astype("string[pyarrow]").fillna("")
+    cells = pa.array(text)
+    formulas = numerals.matches(cells, _FORMULA_START)
+    if formulas.any():
+        text = text.mask(formulas & ~numerals.is_number(cells), "'" + text)
+    return text
+
+
+def _records(frame: pd.DataFrame) -> Iterator[list[Any]]:
+    """Rows of Python values, with None for what is missing."""
+    for row in frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None):
+        yield [cell.item() if isinstance(cell, np.generic) else cell for cell in row]
+
+
+def _write_json(frame: pd.DataFrame, path: Path) -> None:
+    headings = list(map(str, frame.columns))
+    lines = (
+        json.dumps(dict(zip(headings, row, strict=True)), default=_for_json, ensure_ascii=False)
+        for row in _records(frame)
+    )
+    path.write_text("[\n" + ",\n".join(lines) + "\n]\n", "utf-8")
+
+
+def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    rows = [list(frame.columns), *_records(frame)]
+    rows = [[cell if _excel_holds(cell) else as_text(cell) for cell in row] for row in rows]
+    longest = max(len(cell) if isinstance(cell, str) else 0 for row in rows for cell in row)
+    if longest > XLSX_CHARACTERS or len(frame.columns) > XLSX_COLUMNS:
+        raise TableError(
+            f"a sheet holds {XLSX_COLUMNS:,} columns and {XLSX_CHARACTERS:,} characters a cell, "
+            "and these results need more: write CSV or Parquet"
+        )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("results")
+
+    def text_cell(text: str) -> Any:
+        cell = WriteOnlyCell(
+            sheet, ILLEGAL_CHARACTERS_RE.sub(lambda bad: ascii(bad[0])[1:-1], text)
+        )
+        cell.data_type = "s"  # Else a leading = would make it a formula.
+        return cell
+
+    for row in rows:
+        sheet.append([text_cell(cell) if isinstance(cell, str) else cell for cell in row])
+    book.save(path)
+
+
+def _excel_holds(cell: Any) -> bool:
+    if isinstance(cell, int):
+        return abs(cell) < 10**15  # It keeps 15 digits.
+    return isinstance(cell, float) and bool(np.isfinite(cell))
+
+
+WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
+    ".csv": _delimited(","),
+    ".tsv": _delimited("\t"),
+    ".parquet": _write_parquet,
+    ".xlsx": _write_xlsx,
+    ".json": _write_json,
+}
