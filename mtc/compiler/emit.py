@@ -13,6 +13,7 @@ from mtc.compiler.tokens import Token, closing, outermost, render, spell, text_a
 from mtc.compiler.traits import check_support, lockstep_stores
 
 _INLINE = frozenset({"inline", "__inline__", "__inline", "__forceinline__"})
+_NOINLINE = "__attribute__((noinline))"
 _DROPPED_WITH_ARGUMENTS = frozenset({"__launch_bounds__", "__maxnreg__", "_Pragma"})
 # Macros by which a source configures the toolkit's headers.
 _SETTINGS = ("NDEBUG", "__CUDA_NO_", "CUDA_NO_", "_CG_", "CCCL_")
@@ -63,6 +64,11 @@ def _adapt(
     tokens = list(_without_hints(tokens))
     if target is not CPU:
         return tokens
+    tokens = [
+        each
+        for token in tokens
+        for each in (token.replaced(_NOINLINE) if token.text == "__noinline__" else [token])
+    ]
     if declaration.kind == "function" and "__global__" not in head and declaration.has_body:
         tokens = _inlined(tokens, head)
     return _for_fibers(list(_shared_as_static(tokens)), words)

@@ -91,7 +91,8 @@ CASES = {
         r"""
         #define ARGUMENTS(T) T step, T* out
         #define MAKE(T) \
-          extern "C" __global__ void ramp_##T(ARGUMENTS(T)) { out[threadIdx.x] = step * threadIdx.x; } \
+          extern "C" __global__ void ramp_##T(ARGUMENTS(T)) \
+          { out[threadIdx.x] = step * threadIdx.x; } \
           void launch_##T(T* p) { ramp_##T<<<1, 1>>>(1, p); }
         MAKE(float) MAKE(int)""",
         ints(3 * T),
@@ -145,7 +146,10 @@ CASES = {
     "barriers in a full block": Case(
         """
         template <class T> struct Shared {
-          __device__ operator T*() { extern __shared__ __align__(8) char bytes[]; return (T*)bytes; }
+          __device__ operator T*() {
+            extern __shared__ __align__(8) char bytes[];
+            return (T*)bytes;
+          }
         };
         __global__ void k(int* out) {
           int* sums = Shared<int>();

@@ -27,7 +27,8 @@ def cpu_wrapper(program):
       dim3 mtc_grid(mtc_shape[0], mtc_shape[1], mtc_shape[2]);
       dim3 mtc_block(mtc_shape[3], mtc_shape[4], mtc_shape[5]);
       mtc::quiet = mtc_shape[7];
-      int mtc_failed = mtc::run_grid(mtc_grid, mtc_block, mtc_shape[6], [=] {{ {call_of(program)} }});
+      auto mtc_body = [=] {{ {call_of(program)} }};
+      int mtc_failed = mtc::run_grid(mtc_grid, mtc_block, mtc_shape[6], mtc_body);
       return mtc_failed ? mtc::fault_text() : nullptr;
     }}"""
 

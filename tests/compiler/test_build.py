@@ -144,6 +144,13 @@ def test_faults_name_their_line_and_spoil_no_later_call(statement, message):
     assert kernel(32, block=32, grid=2) is None
 
 
+def test_a_grid_of_millions_of_blocks():
+    out = np.zeros(2, np.uint32)
+    source = "__global__ void k(unsigned* out) { out[0] += 1, out[1] = blockIdx.x; }"
+    OnCpu(describe(source))(out, grid=3_000_000, block=2)
+    assert out.tolist() == [6_000_000, 2_999_999]
+
+
 def test_directed_rounding_on_the_cpu():
     kernel = OnCpu(
         describe("""__global__ void k(float one, float* out) {

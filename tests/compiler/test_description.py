@@ -33,10 +33,11 @@ def test_parameters(compiler):
         namespace physics {
         constexpr int steps = 8;
         template <class T> __global__ void k(const T* __restrict__ x, seed_t seed, float4 rows[],
-            const void* raw, half* h, Body<T> body, float (*tiles)[2][3], bool, Mode mode = Mode::exact,
-            const T rate = T(1) / steps);
+            const void* raw, half* h, Body<T> body, float (*tiles)[2][3], bool,
+            Mode mode = Mode::exact, const T rate = T(1) / steps);
         template <class T> __global__ void k(const T* __restrict__ x, seed_t seed, float4 rows[],
-            const void* raw, half* h, Body<T> body, float (*tiles)[2][3], bool, Mode mode, const T rate) {}
+            const void* raw, half* h, Body<T> body, float (*tiles)[2][3], bool,
+            Mode mode, const T rate) {}
         }""",
         "k<double>",
     )

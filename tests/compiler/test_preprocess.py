@@ -34,7 +34,7 @@ def words(tokens):
         "#define o (x) x\n#define z() 0\n o z() z\n(\n)",
         '#define long_one(x) \\\n x /* a\n b */ x // c\n long_one("//") R"x(\n#if )" )x"',
         "#define N 3\n#if N * 2 == 6 && !defined(M) && defined N\n a\n#elif 1 / 0\n b\n#endif",
-        "#if 0\n don't\n#if 1\n a\n#else\n b\n#endif\n#elif -7 / 2 == -3 ? 010 == 8 : 0\n c\n#endif",
+        "#if 0\n don't\n#if 1\n a\n#else\n#endif\n#elif -7 / 2 == -3 ? 010 == 8 : 0\n c\n#endif",
         "#if (1 << 4 | 1) == 0x11UL && 'a' == 97 && ~0 < 0 && true\n a\n#endif",
         '#define N 1\n#pragma push_macro("N")\n#undef N\n N\n#pragma pop_macro("N")\n N',
         "#define f(x) [x]\n f(\n#ifdef f\n 1\n#else\n 2\n#endif\n)",

@@ -11,7 +11,6 @@
 #define __constant__
 #define __managed__
 #define __forceinline__
-#define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_align__(bytes) __attribute__((aligned(bytes)))
 

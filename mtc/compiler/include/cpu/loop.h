@@ -11,33 +11,40 @@ __attribute__((returns_twice)) int set_jump(void* buffer) asm(MTC_SYMBOL(_setjmp
 alignas(16) static char way_out[1024];
 static inline void abandon_grid() { libc::long_jump(way_out, 1); }
 
-template <class F>
-__attribute__((always_inline)) inline void run_threads(dim3 grid, dim3 block, F& body) {
-  MTC_FOR_EACH(blockIdx, grid) {
-    MTC_FOR_EACH(threadIdx, block) body();
+template <class F> __attribute__((noinline, cold)) void run_wide_grid(F body) {
+  MTC_FOR_EACH(blockIdx, gridDim) {
+    MTC_FOR_EACH(threadIdx, blockDim) body();
   }
 }
 
+// The masks change nothing, but show that `blockIdx.x * blockDim.x + threadIdx.x` can't overflow.
+// Only then will GCC vectorise the loop.
+constexpr unsigned usual_grid_mask = (1 << 20) - 1, block_mask = 2047;
+
+template <class F>
 #if MTC_MAY_FAULT
-// A function that calls setjmp is optimised poorly, so the loop stays out of it.
-template <class F> __attribute__((noinline)) void run_threads_apart(dim3 grid, dim3 block, F body) {
-  run_threads(grid, block, body);
+__attribute__((noinline))  // Code beside a setjmp is optimised poorly.
+#endif
+__attribute__((flatten)) inline void run_usual_grid(F body) {
+  const dim3 block(blockDim.x & block_mask, blockDim.y, blockDim.z);
+  MTC_FOR_EACH(blockIdx, gridDim) {
+    const unsigned block_x = blockIdx.x & usual_grid_mask;
+    MTC_FOR_EACH(threadIdx, block) {
+      blockIdx.x = block_x;
+      blockDim.x = block.x;
+      body();
+    }
+  }
 }
 
-template <class F> int run_grid(dim3 grid, dim3 block, unsigned shared_bytes, F body) {
+template <class F> inline int run_grid(dim3 grid, dim3 block, unsigned shared_bytes, F body) {
   if (!begin_grid(grid, block, shared_bytes)) return 1;
+#if MTC_MAY_FAULT
   if (libc::set_jump(way_out)) return 1;
-  run_threads_apart(grid, block, body);
-  return 0;
-}
-#else
-template <class F>
-__attribute__((always_inline)) inline int run_grid(dim3 grid, dim3 block, unsigned shared_bytes,
-                                                   F body) {
-  if (!begin_grid(grid, block, shared_bytes)) return 1;
-  run_threads(grid, block, body);
-  return 0;
-}
 #endif
+  if (grid.x > usual_grid_mask) run_wide_grid(body);
+  else run_usual_grid(body);
+  return 0;
+}
 
 }  // namespace mtc

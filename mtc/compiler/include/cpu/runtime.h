@@ -67,8 +67,8 @@ static inline bool begin_grid(dim3 grid, dim3 block, unsigned shared_bytes) {
     __builtin_strcpy(fault, "a block has at most 1024 threads and 256 KiB of shared memory");
     return false;
   }
-  gridDim = grid;
-  blockDim = block;
+  gridDim.x = grid.x, gridDim.y = grid.y, gridDim.z = grid.z;
+  blockDim.x = block.x, blockDim.y = block.y, blockDim.z = block.z;
   poison(dynamic_shared, most_shared_bytes);
   unpoison(dynamic_shared, shared_bytes);
   return true;

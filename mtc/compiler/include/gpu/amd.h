@@ -57,7 +57,7 @@ template <class T> __device__ unsigned mtc_match_any(unsigned mask, T value) {
 #define __ballot(...) mtc::ballot_of_half(__VA_ARGS__)
 #define __any(...) (__ballot(__VA_ARGS__) != 0)
 #define __all(...) (!__any(!(__VA_ARGS__)))
-#define __activemask() mtc::ballot_of_half(1)
+#define __activemask(...) mtc::ballot_of_half(1)
 #define __ballot_sync(mask, ...) (mtc::ballot_of_half(__VA_ARGS__) & (mask))
 #define __any_sync(mask, ...) (__ballot_sync(mask, __VA_ARGS__) != 0)
 #define __all_sync(mask, ...) (!__any_sync(mask, !(__VA_ARGS__)))
