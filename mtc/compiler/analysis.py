@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,7 @@ from mtc.compiler.library import is_system_header
 from mtc.compiler.preprocess import Files, Preprocessor, Unit
 from mtc.compiler.reach import reachable
 from mtc.compiler.signature import Kernel, find_kernel
-from mtc.compiler.targets import REFERENCE, TARGETS, Target
+from mtc.compiler.targets import AMD, CPU, NVIDIA, REFERENCE, TARGETS, Target
 from mtc.compiler.tokens import lex, logical_lines, quote
 from mtc.compiler.toolchain import REFUSAL_MARK
 from mtc.compiler.traits import HARDWARE_INDEX, Traits, traits_of
@@ -35,9 +38,17 @@ class _Reading:
 
     unit: Unit
     kernel: Kernel
+    declarations: list[Declaration]
     kept: list[Declaration]
     constants: list[str]  # The qualified names of the constants to fill.
     traits: Traits
+
+    def text_for(self, target: Target) -> str:
+        return emit(self.kept, self.unit, target)
+
+    @cached_property
+    def text_for_nvidia(self) -> str:
+        return self.text_for(REFERENCE)
 
     def spelled(self) -> list[str]:
         return [token.text for each in self.kept for token in each.tokens]
@@ -88,14 +99,7 @@ class Analysis:
         try:
             return build.probe(program, len(probe.parameters), probe.text())
         except CompileError as error:
-            skipped = [name for name in main.unit.system_headers if not is_system_header(name)]
-            if not skipped:
-                raise
-            raise CompileError(
-                f"{error}\nThese headers were not found: "
-                f"{', '.join(dict.fromkeys(skipped))}. If the kernel needs one, name its folder "
-                'with flags=["-I/path/to/folder"].'
-            ) from None
+            raise CompileError("\n".join([str(error), *_hints(main, str(error))])) from None
 
     def _check_missing_headers(self, main: _Reading) -> None:
         """A missing header can be left out only if it couldn't have changed the kernel."""
@@ -120,35 +124,42 @@ class Analysis:
         kernel = find_kernel(declarations, asked, self.file)
         constants = [_find_constant(declarations, name) for name in self.constant_names]
         roots = [token.text for token in asked] + [name.split("::")[-1] for name in constants]
-        kept = reachable(declarations, kernel.declarations, roots)
-        return _Reading(unit, kernel, kept, constants, traits_of(kept))
+        kept = reachable(declarations, kernel.declarations, roots, unit.system_headers)
+        return _Reading(unit, kernel, declarations, kept, constants, traits_of(kept))
 
     def _text_for(self, target: Target, readings: dict[Target, _Reading]) -> str:
         """A target that can't have this kernel gets an `#error`, so the others still can."""
         try:
             alike = (r for other, r in readings.items() if r.unit.is_same_for(other, target))
             reading = next(alike, None) or readings.setdefault(target, self._read(target))
-            return emit(reading.kept, reading.unit, target)
+            return reading.text_for(target) if target in (CPU, AMD) else reading.text_for_nvidia
         except CompileError as error:
             return f"#error {quote(REFUSAL_MARK + str(error))}\n"
 
 
+def _hints(reading: _Reading, log: str) -> Iterator[str]:
+    """What the compiler can't know: that something was left out, and why."""
+    kept = {name for each in reading.kept for name in each.names}
+    quoted = set(re.findall(r"""["'](\w+)["']""", log)) - kept
+    for each in reading.declarations:
+        for name in quoted.intersection(each.names):
+            if each.kind in ("function", "variable") and "__global__" not in each.head:
+                yield f"'{name}' ({each.tokens[0].place}) is the host's. Mark it __device__."
+    if absent := [name for name in reading.unit.system_headers if not is_system_header(name)]:
+        yield (
+            f"These headers were not found: {', '.join(dict.fromkeys(absent))}. If the kernel "
+            'needs one, name its folder with flags=["-I/path/to/folder"].'
+        )
+
+
 def _select_by_target(texts: dict[Target, str]) -> str:
-    targets = list(texts)
-    branches = [
-        (target.test, texts[target])
-        for index, target in enumerate(targets[:-1])
-        if any(texts[target] != texts[later] for later in _stand_ins(targets, index))
-    ]
-    if not branches:
-        return texts[targets[-1]]
-    chain = "#el".join(f"if {test}\n{text}" for test, text in branches)
-    return f"#{chain}#else\n{texts[targets[-1]]}#endif\n"
-
-
-def _stand_ins(targets: list[Target], index: int) -> list[Target]:
-    """The targets whose branch this one would fall into if it had none of its own."""
-    return targets[index + 1 : index + 2] if index >= 2 else targets[2:]
+    """One text for all targets, in which a target has a branch only if it needs its own."""
+    on_nvidia = {texts[target] for target in NVIDIA.values()}
+    branches = [target for target in (CPU, AMD) if on_nvidia != {texts[target]}]
+    branches += [new for new, old in pairwise(NVIDIA.values()) if texts[new] != texts[old]]
+    oldest = texts[TARGETS[-1]]
+    chain = "#el".join(f"if {target.test}\n{texts[target]}" for target in branches)
+    return f"#{chain}#else\n{oldest}#endif\n" if branches else oldest
 
 
 def _find_constant(declarations: list[Declaration], asked: str) -> str:

@@ -72,7 +72,7 @@ def _source(device: str, program: Program, parameter_count: int, wrapper: str) -
     switches = {
         "MTC_COOPERATIVE": program.cooperative,
         "MTC_FUSED": not program.unfusable,
-        "MTC_MAY_FAULT": bool(re.search("assert|__trap|__brkpt", program.text + wrapper)),
+        "MTC_MAY_FAULT": bool(re.search(r"\b(assert|__trap|__brkpt)\b", program.text + wrapper)),
     }
     aliases = [
         f"using mtc_parameter_{index} = "

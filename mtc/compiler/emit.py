@@ -10,7 +10,7 @@ from mtc.compiler.declarations import Declaration, undecorated
 from mtc.compiler.preprocess import Unit
 from mtc.compiler.targets import CPU, Target
 from mtc.compiler.tokens import Token, closing, outermost, render, spell, text_at
-from mtc.compiler.traits import check_support, lockstep_stores
+from mtc.compiler.traits import check_support, lockstep_names, lockstep_stores
 
 _INLINE = frozenset({"inline", "__inline__", "__inline", "__forceinline__"})
 _NOINLINE = "__attribute__((noinline))"
@@ -20,11 +20,11 @@ _SETTINGS = ("NDEBUG", "__CUDA_NO_", "CUDA_NO_", "_CG_", "CCCL_")
 
 
 def emit(declarations: list[Declaration], unit: Unit, target: Target) -> str:
-    words = {token.text for each in declarations for token in each.tokens}
+    volatile = lockstep_names(declarations)
     defined = {name for each in declarations if each.has_body for name in each.names}
     tokens: list[Token] = []
     for scope, group in itertools.groupby(declarations, lambda each: each.scope):
-        inside = [token for each in group for token in _adapt(each, target, words, defined)]
+        inside = [token for each in group for token in _adapt(each, target, volatile, defined)]
         tokens += (
             inside[0].replaced(open_scope(scope)) + inside + inside[-1].replaced("}" * len(scope))
         )
@@ -50,7 +50,10 @@ def open_scope(scope: tuple[str, ...]) -> str:
 
 
 def _adapt(
-    declaration: Declaration, target: Target, words: set[str], defined: set[str]
+    declaration: Declaration,
+    target: Target,
+    volatile: dict[Declaration, set[str]],
+    defined: set[str],
 ) -> list[Token]:
     tokens, head = declaration.tokens, declaration.head
     is_extern_c = tokens[0].text == "extern" and tokens[1].kind == "string"
@@ -71,7 +74,8 @@ def _adapt(
     ]
     if declaration.kind == "function" and "__global__" not in head and declaration.has_body:
         tokens = _inlined(tokens, head)
-    return _for_fibers(list(_shared_as_static(tokens)), words)
+    tokens = list(_shared_as_static(tokens))
+    return _in_step(tokens, volatile[declaration]) if volatile else tokens
 
 
 def _without(tokens: list[Token], words: frozenset[str]) -> list[Token]:
@@ -147,8 +151,8 @@ def _dynamic_shared(statement: list[Token]) -> Iterator[Token]:
         )
 
 
-def _for_fibers(tokens: list[Token], words: set[str]) -> list[Token]:
-    for start, end in reversed(list(lockstep_stores(tokens, words))):
+def _in_step(tokens: list[Token], volatile: set[str]) -> list[Token]:
+    for start, end in reversed(list(lockstep_stores(tokens, volatile))):
         opening, close = tokens[start].replaced("::mtc::in_step("), tokens[end].replaced(")")
         tokens = tokens[:start] + opening + tokens[start:end] + close + tokens[end:]
     return tokens

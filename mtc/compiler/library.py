@@ -40,6 +40,7 @@ _STD_HEADERS = {
     r"|(integral|bool)_constant|(true|false)_type",
     "utility": r"move|forward|declval|(make_)?(pair|(index|integer)_sequence)|initializer_list",
     "array": "array",
+    "iterator": r"iterator_traits|\w+_iterator_tag",
     "complex": "complex",
     "tuple": r"(make_)?tuple\w*|get|tie",
     "functional": "plus|minus|multiplies|less|greater|equal_to",

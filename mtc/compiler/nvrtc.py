@@ -48,6 +48,8 @@ def compile_source(source: str, flags: Flags, architecture: str) -> tuple[bytes,
     toolchain().require()
     from cuda.bindings import nvrtc
 
+    if flags.architecture.startswith(architecture):
+        architecture = flags.architecture  # It may ask for a variant, such as sm_90a.
     options = [*flags.nvrtc, *_OPTIONS, f"-arch={architecture}", f"-std=c++{flags.standard}"]
     options += [f"-I{directory}" for directory in include_directories()]
     if flags.optimization != "3" and "-G" not in options:

@@ -4,131 +4,166 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from mtc.compiler.declarations import ATTRIBUTES, Declaration, pieces, undecorated
+from mtc.compiler.declarations import ATTRIBUTES, Declaration, pieces
 from mtc.compiler.tokens import Token, closing, outermost, text_at
 
 _ON_DEVICE = frozenset({"__device__", "__constant__", "__shared__", "__managed__", "constexpr"})
 _HOST_SIGNS = frozenset({"cudaMalloc", "cudaMemcpy", "cudaFree", "cudaStream_t", "__host__"})
+_HOST_HEADERS = frozenset({"iostream", "memory", "stdexcept", "string", "vector"})
+_TOOLKIT_NAMESPACES = frozenset({"std", "cooperative_groups", "cub", "nvcuda", "wmma", "thrust"})
+# Methods that the language or a library calls without the source naming them.
+_CALLED_UNSEEN = frozenset({"operator", "begin", "end", "get", "real", "imag"})
+
+
+@dataclass(eq=False)
+class _Piece:
+    """Code that is kept once all the names in `needs` have been seen in kept code."""
+
+    tokens: list[Token]
+    needs: set[str]
 
 
 def is_launch(tokens: list[Token], index: int) -> bool:
     return (
         tokens[index].text == "<<"
         and text_at(tokens, index + 1) == "<"
-        and (text_at(tokens, index - 1) != "operator")
+        and text_at(tokens, index - 1) != "operator"
     )
 
 
 def reachable(
-    declarations: list[Declaration], kernel: list[Declaration], roots: Iterable[str]
+    declarations: list[Declaration],
+    kernel: list[Declaration],
+    roots: Iterable[str],
+    headers: list[str],
 ) -> list[Declaration]:
     """The kernel and all that it or the names in `roots` need, in their original order."""
-    for_nvcc = _is_written_for_nvcc(declarations)
-    device = [_device_part(each, for_nvcc) if each not in kernel else each for each in declarations]
-    candidates = [each for each in device if each is not None]
+    for_nvcc = _is_written_for_nvcc(declarations, headers)
+    candidates = [each for each in declarations if _is_device_code(each, for_nvcc)]
     types = {name for each in candidates if each.kind == "type" for name in each.names}
-    by_name: dict[str, list[Declaration]] = defaultdict(list)
-    operators = []
-    for each in candidates:
-        if each.owner in types:
-            by_name[str(each.owner)].append(each)
-        elif "operator" in each.names:
-            operators.append(each)
-        else:
-            for name in each.names:
-                by_name[name].append(each)
-
-    kept: set[Declaration] = set()
-    seen: set[str] = set()
-    pending = [*kernel, *(each for name in roots for each in by_name[name])]
-    while pending:
-        while pending:
-            if (each := pending.pop()) not in kept:
-                kept.add(each)
-                fresh = set(_references(each)) - seen
-                seen |= fresh
-                pending += [found for name in fresh for found in by_name.get(name, ())]
-        # Nothing names an operator, so it is needed once the types of its operands are.
-        pending = [e for e in operators if e not in kept and _operand_names(e) & types <= seen]
+    found = [_Piece(each.tokens, set()) for each in kernel]
+    found += [piece for each in candidates for piece in _pieces(each, types, for_nvcc)]
+    kept = {id(token) for piece in _closure(found, roots) for token in piece.tokens}
 
     namespaces = {name for each in candidates if each.kind == "namespace" for name in each.names}
-    return [
-        each
-        for each in candidates
-        if each in kept
-        or (each.kind in ("namespace", "using") and _is_meaningful(each, namespaces))
-        or each.tokens[0].text.startswith("#pragma pack")
-    ]
+    result = []
+    for each in declarations:
+        if id(each.tokens[0]) in kept:
+            whole = each in kernel or each.kind != "type"
+            tokens = [token for token in each.tokens if id(token) in kept]
+            result.append(each if whole else replace(each, tokens=tokens))
+        elif _sets_the_scene(each, namespaces | _TOOLKIT_NAMESPACES):
+            result.append(each)
+    return result
 
 
-def _is_meaningful(declaration: Declaration, namespaces: set[str]) -> bool:
-    """Using-directives for the toolkit's namespaces are settled with its headers."""
-    return declaration.kind == "namespace" or declaration.tokens[-2].text in namespaces | {
-        *("std", "cooperative_groups", "cub", "nvcuda", "wmma", "thrust")
-    }
+def _closure(found: list[_Piece], roots: Iterable[str]) -> Iterator[_Piece]:
+    waiting: dict[str, list[_Piece]] = defaultdict(list)
+    for piece in found:
+        for name in piece.needs:
+            waiting[name].append(piece)
+    ready = [piece for piece in found if not piece.needs]
+    names = list(roots)
+    while ready or names:
+        if ready:
+            yield (piece := ready.pop())
+            names += _names_used(piece.tokens)
+            continue
+        name = names.pop()
+        for piece in waiting.pop(name, ()):
+            piece.needs.remove(name)
+            ready += [] if piece.needs else [piece]
 
 
-def _is_written_for_nvcc(declarations: list[Declaration]) -> bool:
+def _names_used(tokens: list[Token]) -> set[str]:
+    """Each name as `.name`, which a method may answer to, and bare unless it follows a dot."""
+    names = set()
+    for index, token in enumerate(tokens):
+        if token.kind == "name":
+            names.add(f".{token.text}")
+            if text_at(tokens, index - 1) not in (".", "->"):
+                names.add(token.text)
+    return names
+
+
+def _pieces(declaration: Declaration, types: set[str], for_nvcc: bool) -> Iterator[_Piece]:
+    tokens = declaration.tokens
+    if declaration.owner in types:
+        for name in declaration.names or ["operator"]:
+            yield _Piece(tokens, {str(declaration.owner), *_needs_of_method(name, declaration)})
+    elif "operator" in declaration.names:
+        # Nothing names an operator, so it is needed once the types of its operands are.
+        body = next((i for i in outermost(tokens) if tokens[i].text == "{"), len(tokens))
+        yield _Piece(tokens, {token.text for token in tokens[:body]} & types)
+    else:
+        methods = list(_methods(tokens)) if declaration.kind == "type" else []
+        in_methods = {id(token) for _, method in methods for token in method.tokens}
+        rest = [token for token in tokens if id(token) not in in_methods]
+        for name in declaration.names:
+            yield _Piece(rest, {name})
+            for method_name, method in methods:
+                if method.head & (_ON_DEVICE | {"default", "delete"}) or not for_nvcc:
+                    yield _Piece(method.tokens, {name, *_needs_of_method(method_name, method)})
+
+
+def _needs_of_method(name: str, method: Declaration) -> set[str]:
+    return set() if name in _CALLED_UNSEEN or "virtual" in method.head else {f".{name}"}
+
+
+def _methods(tokens: list[Token]) -> Iterator[tuple[str, Declaration]]:
+    """The member functions of the class that `tokens` define, and of classes inside it."""
+    brace = next((index for index in outermost(tokens) if tokens[index].text == "{"), None)
+    if brace is None or not {"struct", "class", "union"} & {t.text for t in tokens[:brace]}:
+        return
+    for member in pieces(tokens[brace + 1 : closing(tokens, brace)]):
+        if name := _method_name(member):
+            yield name, Declaration(member)
+        else:
+            yield from _methods(member)
+
+
+def _method_name(member: list[Token]) -> str | None:
+    angles = 0
+    for index in outermost(member):
+        word, before = member[index].text, text_at(member, index - 1)
+        angles += (word == "<") - (word == ">") - 2 * (word == ">>")
+        if word == "operator":
+            return word
+        if angles > 0:
+            continue
+        if word in ("=", "{", ":", "typedef", "using", "static_assert"):
+            return None
+        if word == "(" and before not in ATTRIBUTES | {"decltype"}:
+            if text_at(member, index + 1) == "*":
+                return None
+            return before if member[index - 1].kind == "name" else "operator"
+    return None
+
+
+def _sets_the_scene(declaration: Declaration, namespaces: set[str]) -> bool:
+    if declaration.kind == "using":
+        return declaration.tokens[-2].text in namespaces
+    return declaration.kind == "namespace" or declaration.tokens[0].text.startswith("#pragma pack")
+
+
+def _is_written_for_nvcc(declarations: list[Declaration], headers: list[str]) -> bool:
     """nvcc takes unmarked functions for host code. CuPy takes them for device code."""
-    return any(
+    return not _HOST_HEADERS.isdisjoint(headers) or any(
         "main" in each.names
         or any(
             token.text in _HOST_SIGNS or is_launch(each.tokens, index)
             for index, token in enumerate(each.tokens)
         )
         for each in declarations
-        if "__device__" not in each.head
     )
 
 
-def _device_part(declaration: Declaration, for_nvcc: bool) -> Declaration | None:
+def _is_device_code(declaration: Declaration, for_nvcc: bool) -> bool:
     head = declaration.head
     if "__global__" in head:
-        return None
-    if declaration.kind == "type" and for_nvcc:
-        return replace(declaration, tokens=_without_host_methods(declaration.tokens))
-    if declaration.kind not in ("function", "variable") or head & _ON_DEVICE or not for_nvcc:
-        return declaration
-    return declaration if declaration.kind == "variable" and "const" in head else None
-
-
-def _without_host_methods(tokens: list[Token]) -> list[Token]:
-    brace = next((index for index in outermost(tokens) if tokens[index].text == "{"), None)
-    if brace is None or not {"struct", "class", "union"} & {t.text for t in tokens[:brace]}:
-        return tokens
-    end = closing(tokens, brace)
-    members = [member for member in pieces(tokens[brace + 1 : end]) if not _is_host_method(member)]
-    inside = [token for member in members for token in _without_host_methods(member)]
-    return tokens[: brace + 1] + inside + tokens[end:]
-
-
-def _is_host_method(member: list[Token]) -> bool:
-    head = Declaration(member).head
-    if head & (_ON_DEVICE | {"default", "delete", "typedef", "using", "static_assert"}):
         return False
-    angles = 0
-    for index in outermost(member):
-        word, before = member[index].text, text_at(member, index - 1)
-        angles += (word == "<") - (word == ">") - 2 * (word == ">>")
-        if word == "operator":
-            return True
-        if word in ("=", "{") and angles <= 0:
-            return False
-        if word == "(" and angles <= 0 and before not in ATTRIBUTES | {"decltype"}:
-            return text_at(member, index + 1) != "*"
-    return False
-
-
-def _references(declaration: Declaration) -> Iterator[str]:
-    tokens = declaration.tokens
-    for index, token in enumerate(tokens):
-        if token.kind == "name" and text_at(tokens, index - 1) not in (".", "->"):
-            yield token.text
-
-
-def _operand_names(operator: Declaration) -> set[str]:
-    tokens = undecorated(operator.tokens)
-    body = next((index for index in outermost(tokens) if tokens[index].text == "{"), len(tokens))
-    return {token.text for token in tokens[:body]}
+    if declaration.kind not in ("function", "variable") or head & _ON_DEVICE or not for_nvcc:
+        return True
+    return declaration.kind == "variable" and "const" in head

@@ -39,8 +39,8 @@ def _long_lived(declaration: Declaration) -> Iterator[tuple[Token, list[str]]]:
         if start and end and tokens[end].text != "(":
             stop = next((i for i in outermost(tokens, end) if tokens[i].text == ";"), end)
             more = [i + 1 for i in outermost(tokens[:stop], end) if tokens[i].text == ","]
-            for name in (end - 1, *more):
-                yield tokens[name], [each.text for each in tokens[start:end]]
+            for position in (end - 1, *more):
+                yield tokens[position], [each.text for each in tokens[start:end]]
 
 
 def _ends_name(tokens: list[Token], index: int) -> bool:

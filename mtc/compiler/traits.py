@@ -11,7 +11,7 @@ from mtc.compiler.library import refusal
 from mtc.compiler.reach import is_launch
 from mtc.compiler.state import mutable_variables
 from mtc.compiler.targets import AMD, CPU, Target
-from mtc.compiler.tokens import ASSIGNMENTS, Token, after_subscripts, text_at
+from mtc.compiler.tokens import ASSIGNMENTS, Token, after_subscripts, closing, outermost, text_at
 
 _COOPERATIVE = re.compile(
     r"__(syncthreads\w*|syncwarp|activemask|(shfl|ballot|match|reduce)\w*|(any|all)(_sync)?)"
@@ -57,7 +57,7 @@ def traits_of(declarations: list[Declaration]) -> Traits:
             raise token.error(f"mtc launches no thread block clusters ('{token.text}').")
     return Traits(
         cooperative=any(map(_COOPERATIVE.fullmatch, words))
-        or any(True for each in declarations for _ in lockstep_stores(each.tokens, words)),
+        or any(any(lockstep_stores(e.tokens, n)) for e, n in lockstep_names(declarations).items()),
         retries_atomically_on_floats="atomicCAS" in words
         and any(re.fullmatch(r"__(float|double)_as_\w+", word) for word in words),
         state=next(mutable_variables(declarations), None),
@@ -76,28 +76,58 @@ def check_support(tokens: list[Token], target: Target) -> None:
         instructions = _assembly(tokens, index) if token.text in _ASM else ""
         if instructions and (target is CPU or not _AMD_INSTRUCTION.match(instructions)):
             raise refusal(token, "inline PTX", target)
-    if target is CPU and (use := _grid_sync(tokens)):
+    if use := _grid_sync(tokens):
         raise refusal(use, "grid-wide synchronisation", target)
 
 
-def lockstep_stores(tokens: list[Token], program_words: set[str]) -> Iterator[tuple[int, int]]:
-    """Where each `name[...] =` starts and ends, for names declared `volatile`.
+def lockstep_names(declarations: list[Declaration]) -> dict[Declaration, set[str]]:
+    """The names that are `volatile` in each declaration, if the kernel has shared memory.
 
-    Such stores to shared memory are the old way to let a warp's threads talk without a barrier.
+    Stores through them are the old way to let a warp's threads talk without a barrier.
     """
-    if "__shared__" not in program_words:
-        return
-    names = set()
+    if not any(token.text == "__shared__" for each in declarations for token in each.tokens):
+        return {}
+    everywhere = {
+        name
+        for each in declarations
+        if each.kind in ("variable", "type", "alias")
+        for name in _volatile_names(each.tokens, {"volatile"})
+    }
+    # Among those may be types, which make the variables that they declare volatile.
+    marks = {"volatile"} | everywhere & {
+        n for e in declarations if e.kind != "variable" for n in e.names
+    }
+    return {each: everywhere | set(_volatile_names(each.tokens, marks)) for each in declarations}
+
+
+def lockstep_stores(tokens: list[Token], names: set[str]) -> Iterator[tuple[int, int]]:
+    """Where the target of each `name[...] =` or `((volatile T*)p)[...] =` starts and ends."""
     for index, token in enumerate(tokens):
-        if token.text == "volatile" and text_at(tokens, index - 1) not in _ASM:
-            ends = (i for i in range(index, len(tokens)) if tokens[i].text in set("[=,;)("))
-            names.add(text_at(tokens, next(ends, 0) - 1))
-    for index, token in enumerate(tokens):
-        starts_statement = text_at(tokens, index - 1) in (";", "{", "}", ")", "else", "=")
-        if token.text in names and token.kind == "name" and starts_statement:
-            end = after_subscripts(tokens, index)
-            if end > index + 1 and text_at(tokens, end) in ASSIGNMENTS:
+        if text_at(tokens, index - 1) not in (";", "{", "}", ")", "else", "="):
+            continue
+        is_cast = token.text == "(" and text_at(tokens, index + 2) == "volatile"
+        if is_cast or token.text in names:
+            last = closing(tokens, index) if is_cast else index
+            end = after_subscripts(tokens, last)
+            if end > last + 1 and text_at(tokens, end) in ASSIGNMENTS:
                 yield index, end
+
+
+def _volatile_names(tokens: list[Token], marks: set[str]) -> Iterator[str]:
+    for start, token in enumerate(tokens):
+        if token.text not in marks or text_at(tokens, start - 1) in _ASM:
+            continue
+        named = False
+        for index in outermost(tokens, start + 1):
+            word = tokens[index].text
+            if not named and word in ("[", "=", ",", ";", ")") and tokens[index - 1].kind == "name":
+                yield tokens[index - 1].text
+                named = True
+            # After a comma, only `*name` or `name[` continues the same declaration.
+            continues = text_at(tokens, index + 1) == "*" or text_at(tokens, index + 2) == "["
+            if word in (";", ")", "{", ">") or (word == "," and not continues):
+                break
+            named = named and word != ","
 
 
 def _assembly(tokens: list[Token], index: int) -> str:

@@ -58,6 +58,7 @@ CASES = {
           HD explicit Counter(int step) : step{step} {}
           HD int next(int x) const;
           void print(ostream& to) const { to << step; }
+          __device__ void unused() { asm("trap;"); }
         };
         HD int Counter::next(int x) const { return x + step; }
         int max(int a, int b) { history.push_back(a); return a > b ? a : b; }
@@ -108,10 +109,37 @@ CASES = {
         ints([8] * 64),
         {"time": 7},
     ),
+    "classes": Case(
+        """
+        struct Shape {
+          __device__ virtual int sides() const { return 0; }
+        };
+        struct Square : Shape {
+          struct Corner { int angle : 8; __device__ int degrees() const { return angle; } };
+          Corner corners[4] = {{90}, {90}, {90}, {90}};
+          __device__ int sides() const override;
+          __device__ ~Square();
+          __device__ const Corner* begin() const { return corners; }
+          __device__ const Corner* end() const { return corners + 4; }
+          template <int N> static __device__ int times(int x) { return N * x; }
+        };
+        __device__ int Square::sides() const { return 4; }
+        __device__ Square::~Square() {}
+        __global__ void k(int* out) {
+          Square square;
+          const Shape& shape = square;
+          for (auto corner : square) *out += corner.degrees();
+          *out += Square::times<1000>(shape.sides());
+        }""",
+        ints([4360]),
+        block=1,
+    ),
     "three dimensions": Case(
         """__global__ void k(int* out) {
           int block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
           int thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+          assert(thread < 24);
+          if (block < 0) printf("block %d\\n", block);
           out[block * 24 + thread] = block * 24 + thread;
         }""",
         ints(range(12 * 24)),
@@ -230,6 +258,9 @@ CASES = {
           sums[32 + lane] = lane;
           __syncthreads();
           scan(sums, 32 + lane);
+          volatile int *unused = sums, *mirror = sums + 32;
+          mirror[lane] = mirror[31 - lane];
+          ((volatile int*)sums)[32 + lane] = mirror[31 - lane];
           out[threadIdx.x] = sums[32 + lane];
         }""",
         ints(LANE * (LANE + 1) // 2),
@@ -300,8 +331,10 @@ CASES = {
     ),
     "bit intrinsics": Case(
         """__global__ void k(int n, float tiny, int* out) {
+          uint64_t wide = umin(n, 99);
+          int64_t zero = wide - n;
           int values[] = {
-            __popc(n), __clz(n), __clz(n - n), __ffs(n), (int)__brev(n), __mul24(n, -2),
+            __popc(n), __clz(n), __clz(zero), __ffs(n), (int)__brev(n), __mul24(n, -2),
             (int)__umulhi(n << 20, 1 << 20), (int)__byte_perm(n, 0x11, 0x7740),
             __float2int_rn(n + 0.5f), __float2int_rd(-tiny), __float2int_rz(n * 1e20f),
             __float_as_int(__fadd_rn(1, tiny)),

@@ -110,6 +110,11 @@ SEVERAL = """
         (SEVERAL, "b", r'template over <int N>.*name="ns::b<...>"'),
         (SEVERAL, "a", r'overloaded.*"a\(int\)" or "a\(float\*\)"'),
         ("int main() {}", None, "defines no __global__ function"),
+        (
+            "int f() { return 1; }\n__global__ void k() { f(); } int main() {}",
+            None,
+            r"'f' \(<kernel>:1\) is the host's. Mark it __device__",
+        ),
         ("kernel.cu", None, r"Pass Path\('kernel.cu'\)"),
         (Path("absent.cu"), None, "Can't read.*absent.cu"),
         ("\n__global__ void k() { if (1) {", None, "<kernel>:2: .*never closed"),

@@ -11,6 +11,8 @@
 #ifdef __HIPCC_RTC__
 #pragma clang force_cuda_host_device end
 #undef __CUDA_ARCH__
+#undef int64_t
+#undef uint64_t
 #undef warpSize
 #undef __ballot
 #undef __any

@@ -13,8 +13,26 @@
 #undef __forceinline__
 #define __forceinline__ __attribute__((always_inline))
 #define __trap() __builtin_trap()
+#ifndef assert
+#define assert(...) ((__VA_ARGS__) ? (void)0 : __builtin_trap())
+#endif
 
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
+// Some releases of ROCm define these, as other types than CUDA code does.
+#define int64_t mtc_own_int64_t
+#define uint64_t mtc_own_uint64_t
+
+// Templates, so that they yield to a ROCm that has them.
+#define MTC_EXTREMES(prefix, T)                                                      \
+  template <class = void> __device__ T prefix##min(T a, T b) { return b < a ? b : a; } \
+  template <class = void> __device__ T prefix##max(T a, T b) { return b > a ? b : a; }
+MTC_EXTREMES(u, unsigned) MTC_EXTREMES(ll, long long) MTC_EXTREMES(ull, unsigned long long)
+
+#define MTC_BLOCK_SCOPE(name)                                                                    \
+  template <class... T> __device__ auto name##_block(T... all) { return name(all...); }
+MTC_BLOCK_SCOPE(atomicAdd) MTC_BLOCK_SCOPE(atomicSub) MTC_BLOCK_SCOPE(atomicExch) MTC_BLOCK_SCOPE(atomicCAS)
+MTC_BLOCK_SCOPE(atomicMin) MTC_BLOCK_SCOPE(atomicMax) MTC_BLOCK_SCOPE(atomicInc) MTC_BLOCK_SCOPE(atomicDec)
+MTC_BLOCK_SCOPE(atomicAnd) MTC_BLOCK_SCOPE(atomicOr) MTC_BLOCK_SCOPE(atomicXor)
 
 // CUDA code is written for warps of 32, so a wavefront of 64 is shown to it as two such warps.
 #define warpSize 32
