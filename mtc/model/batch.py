@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,11 @@ class Constant:
     """One value for every row."""
 
     value: Any
+
+
+@dataclass(slots=True)
+class Many(Constant):
+    """The references of a whole `FutureArray`, as the argument of one call."""
 
 
 @dataclass(slots=True)
@@ -47,6 +53,19 @@ class Column:
         """The values row by row."""
         return [self.values.value] * count if isinstance(self.values, Constant) else self.values
 
+    def describe(self, row: int) -> str:
+        if self.refs is not None and self.refs[row] >= 0:
+            return "<future>"
+        values = self.values
+        if isinstance(values, Arrays):
+            return f"<array {values.shape(row)}>"
+        value = values.value if isinstance(values, Constant) else values[row]
+        if type(value) is tuple:
+            return f"<array {value[0]}>"
+        if type(value) is Packed:
+            return f"<object of {value.nbytes:,} bytes>"
+        return str(value) if isinstance(value, np.generic | np.ndarray) else reprlib.repr(value)
+
     @property
     def nbytes(self) -> int:
         values = self.values
@@ -65,7 +84,7 @@ class Batch:
     task: Task
     ids: Ints  # Rising. A producer's id is below its consumer's.
     columns: tuple[Column, ...]
-    keywords: tuple[str, ...] = ()  # The names by which Python code gets the last columns.
+    keywords: tuple[str, ...] = ()  # The names of the last columns.
     stage: str = ""
     submitted: float = 0.0
 
@@ -94,13 +113,25 @@ class Batch:
                 linked = column.refs >= 0
                 refs.append(column.refs[linked])
                 consumers.append(self.ids[linked])
-            if column.nested:
+            if isinstance(column.values, Many):
+                refs.append(column.values.value)
+                consumers.append(np.repeat(self.ids, len(column.values.value)))
+            elif column.nested:
                 inner = [
                     item.refs if type(item) is Packed else [] for item in column.items(len(self))
                 ]
                 refs.append(ints([ref for row in inner for ref in row]))
                 consumers.append(np.repeat(self.ids, [len(row) for row in inner]))
         return (join(refs) >> OUTPUT_BITS, join(consumers)) if refs else (NO_IDS, NO_IDS)
+
+    def describe(self, call: int) -> str:
+        """One call as it was written, such as `fit(seed=7, data=<array (3, 4)>)`."""
+        row = int(self.ids.searchsorted(call))
+        names = [""] * (len(self.columns) - len(self.keywords)) + [f"{k}=" for k in self.keywords]
+        texts = [
+            name + column.describe(row) for name, column in zip(names, self.columns, strict=True)
+        ]
+        return f"{self.task.name}({', '.join(texts)})"
 
 
 def edges_of(batches: Sequence[Batch]) -> tuple[Ints, Ints]:

@@ -46,15 +46,16 @@ class Formula:
     kind: Literal["block", "grid", "shared_bytes", "shape"]
     label: str  # For messages, such as "step: out['y']".
     rule: Shape | Callable[..., Any]
-    reads: tuple[int, ...] = ()  # The parameters that `rule` takes, by number.
+    reads: tuple[int, ...] = ()  # The parameters that `rule` takes, by number,
+    names: tuple[str, ...] = ()  # and as it spells them.
 
     def evaluate(self, arguments: Sequence[Any] = ()) -> Shape:
         if not callable(self.rule):
             return self.rule
         try:
-            value = self.rule(*arguments)
+            value = self.rule(**dict(zip(self.names, arguments, strict=True)))
         except Exception as error:
-            given = ", ".join(map(repr, arguments))
+            given = ", ".join(map("{}={!r}".format, self.names, arguments))
             raise ValueError(f"{self.label} raised {error!r} when given {given}") from error
         return self.checked(value)
 
@@ -83,7 +84,9 @@ class Formula:
             return f"a GPU allows at most {limits}"
         if self.kind == "block" and not 1 <= math.prod(shape) <= MAX_THREADS:
             return f"a block has 1 to {MAX_THREADS} threads"
-        return f"a call has at most {MAX_GRID[0]} blocks" if math.prod(shape) > MAX_GRID[0] else None
+        return (
+            f"a call has at most {MAX_GRID[0]} blocks" if math.prod(shape) > MAX_GRID[0] else None
+        )
 
 
 def _whole(number: Any) -> int:
@@ -126,12 +129,15 @@ class Kernel:
     def output_names(self) -> tuple[str, ...]:
         return tuple(self.parameters[number].name for number in self.outputs)
 
+    @property
+    def formulas(self) -> list[Formula]:
+        launch = [self.block, self.grid, self.shared_bytes]
+        return [*launch, *self.allocated.values(), *self.required.values()]
+
     @cached_property
     def shaping(self) -> frozenset[int]:
         """The parameters that some formula reads."""
-        formulas = [self.block, self.grid, self.shared_bytes]
-        formulas += [*self.allocated.values(), *self.required.values()]
-        return frozenset(number for formula in formulas for number in formula.reads)
+        return frozenset(number for formula in self.formulas for number in formula.reads)
 
     def shape_error(self, number: int, actual: Shape, required: Shape) -> ValueError | None:
         parameter = self.parameters[number]

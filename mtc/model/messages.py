@@ -8,9 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from mtc.model.batch import Batch
 from mtc.model.faults import Faults
-from mtc.model.indexing import NO_IDS, Array, Ints
+from mtc.model.indexing import NO_IDS, Array, Ints, locate, run_of
 from mtc.model.task import Verify
 from mtc.model.values import Failure, Values
 
@@ -20,6 +22,12 @@ Results: TypeAlias = list[tuple[Ints, Values]]  # Call ids, and their values row
 # Stand-ins for a device, in orders that the driver carries out itself.
 DRIVER = "driver"
 JOURNAL = "journal"
+
+
+def keep_rows(results: Results, rising: Ints) -> Results:
+    """The results of these calls only."""
+    kept = ((held, values, np.flatnonzero(locate(rising, held) >= 0)) for held, values in results)
+    return [(held[rows], values[run_of(rows)]) for held, values, rows in kept if len(rows)]
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Replica(NamedTuple):
     returns_values: bool
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Order:
     """A bundle for one device to run."""
 
@@ -57,6 +65,7 @@ class Order:
     timeout: float | None = None  # Stop the worker if it spends this long on one call.
     isolated: bool = False  # It holds suspects: nothing else runs on the device meanwhile.
     gpus: str | None = None  # CUDA_VISIBLE_DEVICES for a command.
+    directory: str = ""  # The script's working directory, for Python code.
 
 
 @dataclass(slots=True)

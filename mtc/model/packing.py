@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+import xxhash
 
 from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
 from mtc.model.indexing import Array
 
 # Immutable, so they need no freezing.
-ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+ATOMS = frozenset(
+    {int, float, complex, bool, str, bytes, type(None)}
+    | {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
+)
 
 
 class Link:
@@ -31,6 +35,12 @@ class Link:
         return Link, (self.ref,)
 
 
+class Inline(NamedTuple):
+    """Stands for a packed value that is already known."""
+
+    packed: Any
+
+
 class Packed(NamedTuple):
     """A pickle. `attached` holds what it refers to by number: links, or objects kept alive."""
 
@@ -42,6 +52,12 @@ class Packed(NamedTuple):
     @property
     def nbytes(self) -> int:
         return len(self.data) + sum(map(len, self.buffers))
+
+    @property
+    def digest(self) -> str:
+        """Equal only for equal contents. Blobs count by their keys, so this is quick."""
+        data = self.data if isinstance(self.data, bytes) else self.data.key.encode()
+        return xxhash.xxh3_128_hexdigest(data + "".join(b.key for b in self.buffers).encode())
 
     @property
     def refs(self) -> list[int]:
@@ -110,6 +126,17 @@ class _Packer(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether the standard pickler will do. It starts several times faster."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return len(value) < 1000 and ATOMS.issuperset(map(type, value))
+    if kind is dict:
+        return len(value) < 1000 and ATOMS.issuperset(map(type, (*value, *value.values())))
+    small = kind is np.ndarray and value.nbytes < BLOB_BYTES // 2
+    return small and value.flags.writeable and not value.dtype.hasobject
+
+
 def pack(
     value: Any,
     attach: Callable[[Any], Any] | None = None,
@@ -123,6 +150,8 @@ def pack(
     """
     if type(value) in ATOMS:
         return value
+    if _is_plain(value) and len(plain := pickle.dumps(value, 5)) < BLOB_BYTES:
+        return earlier if type(earlier) is Packed and earlier.data == plain else Packed(plain)
     packer = _Packer(attach, earlier)
     packer.dump(value)
     data: bytes | Blob = packer.file.getvalue()
@@ -134,6 +163,12 @@ def pack(
     return earlier if not packed.attached and packed == earlier else packed
 
 
+def _attachment(item: Any, resolve: Callable[[int], Any] | None) -> Any:
+    if type(item) is Link and resolve:
+        return resolve(item.ref)
+    return unpack(item.packed) if type(item) is Inline else item
+
+
 def unpack(
     value: Any, resolve: Callable[[int], Any] | None = None, generators: list[Any] | None = None
 ) -> Any:
@@ -143,9 +178,7 @@ def unpack(
     """
     if type(value) is not Packed:
         return value
-    attached = [
-        resolve(item.ref) if resolve and type(item) is Link else item for item in value.attached
-    ]
+    attached = [_attachment(item, resolve) for item in value.attached]
     outer = _unpacking.attached, _unpacking.generators
     _unpacking.attached, _unpacking.generators = attached, generators if value.reseed else None
     data: bytes | Array = value.data.view if isinstance(value.data, Blob) else value.data

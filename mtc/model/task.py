@@ -37,6 +37,14 @@ class Task(NamedTuple):
     cores: int = 1
     gpu_share: float = 0.0
 
+    def verify(self, default: Verify) -> Verify:
+        """How its calls are checked, given the engine's default for kernels."""
+        if self.stateful:
+            return False
+        if self.options.verify is None:
+            return default if self.family == "kernel" else False
+        return self.options.verify
+
 
 class Function(NamedTuple):
     """A Python callable, and what a worker needs to unpack it."""

@@ -7,6 +7,7 @@ import functools
 import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import TracebackType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -115,6 +116,8 @@ class Failure:
         self.root: Failure = self
         self.call = ""  # Such as "fit[7]".
         self.observed = False
+        self.cancelled = False
+        self._traceback: TracebackType | None = None
 
     def of_dependent(self, task: str) -> Failure:
         root = self.root
@@ -131,6 +134,7 @@ class Failure:
         if isinstance(self._error, Packed):
             try:
                 self._error = unpack(self._error)
+                self._traceback = self._error.__traceback__  # type: ignore[union-attr]
             except Exception as problem:
                 self._error = Error(f"{self.summary} (it can't be unpickled here: {problem!r})")
         assert isinstance(self._error, BaseException)
@@ -143,16 +147,16 @@ class Failure:
         return self.peek()
 
     def value(self, row: int = 0, output: int = 0) -> Any:
-        raise self.error()
+        raise self.error().with_traceback(self._traceback)  # Else it grows with each raise.
 
 
 Values: TypeAlias = Outputs | Objects
 
 
-def assemble(count: int, pieces: Sequence[tuple[Rows, Values]]) -> Any:
-    """The whole result of `count` calls: stacked arrays where they allow it, else a list."""
+def assemble(count: int, pieces: Sequence[tuple[Rows, Values]], stack: bool) -> Any:
+    """The whole result of `count` calls: stacked arrays if asked and possible, else a list."""
     outputs = [(rows, values) for rows, values in pieces if isinstance(values, Outputs)]
-    if outputs and len(outputs) == len(pieces):
+    if stack and outputs and len(outputs) == len(pieces):
         names = outputs[0][1].names
         if names and all(_alike(values.names, names) for _, values in outputs):
             stacks = [

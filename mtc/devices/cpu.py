@@ -1,0 +1,123 @@
+"""One CPU core as a device. Every operation is done when it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtc import compiler
+from mtc.devices.backend import Launch, Memory
+from mtc.devices.wrapper import sweeper, wrapper
+from mtc.model.arrays import Shape
+from mtc.model.indexing import Array
+from mtc.model.messages import Kind
+from mtc.model.program import Program
+
+_NEVER = 2**64 - 1
+_LARGE = 1 << 28
+
+
+class _Moment(float):
+    def done(self) -> bool:
+        return True
+
+    def since(self, earlier: float) -> float:
+        return self - earlier
+
+
+class CpuStream:
+    @functools.cached_property
+    def _sweep(self) -> Any:
+        sweep = compiler.build_for_cpu(compiler.EMPTY_PROGRAM, sweeper("cpu")).mtc_sweep
+        sweep.argtypes, sweep.restype = [ctypes.c_void_p, ctypes.c_int64], None
+        return sweep
+
+    def upload(self, address: int, source: Array) -> None:
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def download(self, target: Array, address: int) -> None:
+        ctypes.memmove(target.ctypes.data, address, target.nbytes)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        ctypes.memset(address, 0, nbytes)
+
+    def sweep(self, spans: int, count: int, most_pieces: int) -> None:
+        self._sweep(spans, count)
+
+    def mark(self) -> _Moment:
+        return _Moment(time.perf_counter())
+
+    def wait(self, event: _Moment) -> None:
+        pass
+
+
+class CpuKernel:
+    def __init__(self, program: Program, host: ctypes.Array[ctypes.c_uint64]) -> None:
+        self._library = library = compiler.build_for_cpu(program, wrapper("cpu", program))
+        self._host = host
+        library.mtc_run.argtypes = (
+            [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_uint] * 4
+        )
+        library.mtc_run.restype = None
+        library.mtc_fault_text.restype = ctypes.c_char_p
+
+    def prepare(self, block: Shape, shared_bytes: int) -> int:
+        return 1
+
+    def launch(self, stream: CpuStream, part: int, launch: Launch, tickets: int) -> None:
+        first, calls, _, block, shared_bytes, *_ = launch
+        self._library.mtc_run(self._host, part, first, calls, *block, shared_bytes)
+
+    def fault_text(self) -> str:
+        return self._library.mtc_fault_text().decode(errors="replace")
+
+
+class Cpu:
+    kind: Kind = "cpu"
+    overlaps = False
+    reads_host_memory = True
+    cache_bytes = 1 << 28
+
+    def __init__(self, running_address: int, slots: int, sanitize: bool) -> None:
+        self.sanitizing = sanitize
+        self._streams = [CpuStream()]
+        read_clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
+        self._host = (ctypes.c_uint64 * 4)(
+            read_clock, time.CLOCK_MONOTONIC, running_address, _NEVER
+        )
+
+    def allocate(self, nbytes: int) -> Memory:
+        if nbytes > _LARGE:  # The system would promise the memory, and kill a process later.
+            import psutil
+
+            if 3 * nbytes > psutil.virtual_memory().available:  # Outputs are copied twice.
+                raise MemoryError
+        array = np.empty(nbytes + 256, np.uint8)
+        address = array.ctypes.data
+        skip = -address % 256
+        return Memory(address + skip, array[skip : skip + nbytes])
+
+    def pinned(self, nbytes: int) -> Array:
+        return np.empty(nbytes, np.uint8)
+
+    def halves(self) -> bool:
+        return False
+
+    def streams(self, half: int | None = None) -> Sequence[CpuStream]:
+        return self._streams
+
+    def load(self, program: Program) -> CpuKernel:
+        if self.sanitizing:
+            program = dataclasses.replace(program, flags=(*program.flags, "-fsanitize=address"))
+        self._streams[0].sweep(0, 0, 0)  # So that its compiling counts as such.
+        return CpuKernel(program, self._host)
+
+    def stop_after(self, seconds: float | None) -> None:
+        now = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        self._host[3] = _NEVER if seconds is None else now + int(seconds * 1e9)

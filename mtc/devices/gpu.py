@@ -1,0 +1,205 @@
+"""One GPU as a device, through CuPy. The worker sees no other card."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+
+from mtc import compiler
+from mtc.devices.backend import Launch, Memory
+from mtc.devices.halves import split_streams
+from mtc.devices.wrapper import sweeper, wrapper
+from mtc.model.arrays import Shape
+from mtc.model.indexing import Array
+from mtc.model.messages import Kind
+from mtc.model.program import Program
+
+_SWEEP_THREADS = 256
+_MOST_SWEEP_BLOCKS = 4096
+_DEFAULT_SHARED_BYTES = 48 * 1024
+
+
+def _pool_size(nbytes: int) -> int:
+    """Few distinct sizes, so that freed blocks are reused; at most an eighth is wasted."""
+    step = max(1 << max(nbytes.bit_length() - 4, 0), 1 << 16)
+    return max(-(-nbytes // step), 1) * step
+
+
+class GpuEvent:
+    __slots__ = ("event",)
+
+    def __init__(self, stream: Any) -> None:
+        self.event = cupy.cuda.Event()
+        self.event.record(stream)
+
+    def done(self) -> bool:
+        status = runtime.eventQuery(self.event.ptr)
+        if status not in (0, _NOT_READY):
+            raise runtime.CUDARuntimeError(status)
+        return not status
+
+    def since(self, earlier: GpuEvent) -> float:
+        return runtime.eventElapsedTime(earlier.event.ptr, self.event.ptr) / 1000
+
+
+_NOT_READY = 600  # In CUDA and in HIP.
+
+
+class GpuStream:
+    def __init__(self, stream: Any, gpu: Gpu) -> None:
+        self.stream = stream
+        self._handle = stream.ptr
+        self._gpu = gpu
+
+    def upload(self, address: int, source: Array) -> None:
+        kind = runtime.memcpyHostToDevice
+        runtime.memcpyAsync(address, source.ctypes.data, source.nbytes, kind, self._handle)
+
+    def download(self, target: Array, address: int) -> None:
+        kind = runtime.memcpyDeviceToHost
+        runtime.memcpyAsync(target.ctypes.data, address, target.nbytes, kind, self._handle)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        runtime.memsetAsync(address, 0, nbytes, self._handle)
+
+    def sweep(self, spans: int, count: int, most_pieces: int) -> None:
+        blocks = min(-(-most_pieces * 32 // _SWEEP_THREADS), _MOST_SWEEP_BLOCKS)
+        self._gpu.sweep((blocks, count), (_SWEEP_THREADS,), (spans,), 0, self.stream)
+
+    def mark(self) -> GpuEvent:
+        return GpuEvent(self.stream)
+
+    def wait(self, event: GpuEvent) -> None:
+        runtime.streamWaitEvent(self._handle, event.event.ptr)
+
+
+class GpuKernel:
+    def __init__(self, program: Program, gpu: Gpu) -> None:
+        self._program = program
+        self._gpu = gpu
+        self._usual = self._build(None)
+        self._most_threads = _attribute(self._usual, "MAX_THREADS_PER_BLOCK")
+        self._functions: dict[int, Any] = {}  # By the threads in a block.
+        self._capacities: dict[tuple[int, int], int] = {}
+        self._shared_limits: dict[int, int] = {}
+
+    def _build(self, most_threads: int | None) -> Any:
+        text = wrapper("gpu", self._program, most_threads)
+        return self._gpu.function(self._program, text, "mtc_run")
+
+    @functools.cached_property
+    def _for_large_blocks(self) -> Any:
+        return self._build(1024)
+
+    def prepare(self, block: Shape, shared_bytes: int) -> int:
+        threads = math.prod(block)
+        if (threads, shared_bytes) not in self._capacities:
+            # One module holds a kernel's state, so a stateful kernel can't have a second.
+            fits = threads <= self._most_threads or self._program.stateful
+            function = self._functions[threads] = self._usual if fits else self._for_large_blocks
+            self._allow_shared(function, shared_bytes)
+            each = driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                function.ptr, threads, shared_bytes
+            )
+            if not each:
+                raise ValueError(
+                    f"{self._program.name}: a block of {threads} threads with {shared_bytes} bytes "
+                    "of dynamic shared memory doesn't fit on this GPU"
+                )
+            self._capacities[threads, shared_bytes] = each * self._gpu.multiprocessors
+        return self._capacities[threads, shared_bytes]
+
+    def _allow_shared(self, function: Any, shared_bytes: int) -> None:
+        static = _attribute(function, "SHARED_SIZE_BYTES")
+        allowed = self._shared_limits.get(function.ptr, _DEFAULT_SHARED_BYTES - static)
+        if allowed < shared_bytes <= self._gpu.most_shared_bytes - static and not runtime.is_hip:
+            name = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, name, shared_bytes)
+            self._shared_limits[function.ptr] = shared_bytes
+
+    def launch(self, stream: GpuStream, part: int, launch: Launch, tickets: int) -> None:
+        first, calls, blocks, block, shared_bytes, _, grid = launch
+        function = self._functions[math.prod(block)]
+        fused = blocks if grid is None else blocks - math.prod(grid)
+        if fused:
+            function((fused,), block, (part, first, calls, tickets, 0), shared_bytes, stream.stream)
+        if fused < blocks:
+            together = {"enable_cooperative_groups": True} if self._program.grid_sync else {}
+            function(
+                grid, block, (part, first, 1, 0, fused), shared_bytes, stream.stream, **together
+            )
+
+    def fault_text(self) -> str:
+        return ""  # On a GPU, a kernel that stops itself ends the worker.
+
+
+def _attribute(function: Any, name: str) -> int:
+    return driver.funcGetAttribute(getattr(driver, f"CU_FUNC_ATTRIBUTE_{name}"), function.ptr)
+
+
+class Gpu:
+    kind: Kind = "gpu"
+    overlaps = True
+    reads_host_memory = False
+    sanitizing = False
+
+    def __init__(self, running_address: int, slots: int, sanitize: bool) -> None:
+        runtime.free(0)  # Creates the context.
+        properties = runtime.getDeviceProperties(0)
+        self.multiprocessors = properties["multiProcessorCount"]
+        self.most_shared_bytes = properties.get("sharedMemPerBlockOptin", _DEFAULT_SHARED_BYTES)
+        self.cache_bytes = properties["totalGlobalMem"] // 4
+        if runtime.is_hip:
+            self.architecture = properties["gcnArchName"].decode()
+        else:
+            self.architecture = f"sm_{properties['major']}{properties['minor']}"
+        self._slots = slots
+        self._whole = [GpuStream(cupy.cuda.Stream(non_blocking=True), self) for _ in range(slots)]
+        self._pool = cupy.get_default_memory_pool()
+
+    def function(self, program: Program, text: str, name: str) -> Any:
+        module = cupy.cuda.Module()
+        module.load(compiler.build_for_gpu(program, text, self.architecture))
+        for symbol, value in program.constants:
+            source = np.frombuffer(value, np.uint8)
+            kind = runtime.memcpyHostToDevice
+            runtime.memcpy(module.get_global_var(symbol), source.ctypes.data, len(value), kind)
+            cupy.cuda.Stream.null.synchronize()  # Slots don't wait for the default stream.
+        return module.get_function(name)
+
+    @functools.cached_property
+    def sweep(self) -> Any:
+        return self.function(compiler.EMPTY_PROGRAM, sweeper("gpu"), "mtc_sweep")
+
+    def allocate(self, nbytes: int) -> Memory:
+        # CuPy's errors for memory are MemoryErrors. Its pool keeps an arena for each stream; with
+        # none current, all slots share one.
+        pointer = self._pool.malloc(_pool_size(nbytes))
+        return Memory(pointer.ptr, cupy.ndarray((nbytes,), np.uint8, pointer))
+
+    def pinned(self, nbytes: int) -> Array:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1 << 16)), np.uint8, nbytes)
+
+    @functools.cached_property
+    def _halves(self) -> list[list[GpuStream]]:
+        found = [] if runtime.is_hip else split_streams(self._slots)
+        return [[GpuStream(stream, self) for stream in streams] for streams in found]
+
+    def halves(self) -> bool:
+        return bool(self._halves)
+
+    def streams(self, half: int | None = None) -> Sequence[GpuStream]:
+        return self._whole if half is None else self._halves[half]
+
+    def load(self, program: Program) -> GpuKernel:
+        self.sweep  # noqa: B018 - so that its compiling counts as such.
+        return GpuKernel(program, self)
+
+    def stop_after(self, seconds: float | None) -> None:
+        pass

@@ -1,0 +1,56 @@
+"""Streams confined to disjoint sets of multiprocessors (CUDA's green contexts)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+from cuda.bindings import driver
+
+_FIRST_VERSION = 12040
+_STEP = 8  # Multiprocessors are handed out in groups of this many.
+
+
+class _Handle:
+    def __init__(self, handle: Any) -> None:
+        self._handle = int(handle)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise cupy.cuda.driver.CUDADriverError(int(status))
+    return results[0] if len(results) == 1 else results
+
+
+def confined_streams(resource: Any, count: int) -> list[Any]:
+    description = _call(driver.cuDevResourceGenerateDesc, [resource], 1)
+    flags = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+    context = _call(driver.cuGreenCtxCreate, description, _call(driver.cuDeviceGet, 0), flags)
+    flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+    handles = [_call(driver.cuGreenCtxStreamCreate, context, flags, 0) for _ in range(count)]
+    return [cupy.cuda.Stream.from_external(_Handle(handle)) for handle in handles]
+
+
+def split(count: int | None = None) -> tuple[Any, Any] | None:
+    """`count` multiprocessors, by default about half, and the rest; None if the card can't split."""
+    if _call(driver.cuDriverGetVersion) < _FIRST_VERSION:
+        return None
+    kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    whole = _call(driver.cuDeviceGetDevResource, _call(driver.cuDeviceGet, 0), kind)
+    count = count or whole.sm.smCount // (2 * _STEP) * _STEP
+    if not count:
+        return None
+    parts, _, rest = _call(driver.cuDevSmResourceSplitByCount, 1, whole, 0, count)
+    return parts[0], rest
+
+
+def split_streams(slots: int) -> list[list[Any]]:
+    """Streams for each half. Where there are none, replicas share a place and reports say so."""
+    try:
+        return [confined_streams(resource, slots) for resource in split() or ()]
+    except cupy.cuda.driver.CUDADriverError:  # Such as under MPS, or on an old card.
+        return []

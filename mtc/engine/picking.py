@@ -1,0 +1,96 @@
+"""The steps that mtc adds to a graph: collecting many values into one, and picking parts of one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mtc.model.arrays import Arrays
+from mtc.model.batch import Batch
+from mtc.model.indexing import Ints, groups, ints
+from mtc.model.packing import pack, unpack
+from mtc.model.values import (
+    OUTPUT_BITS,
+    OUTPUT_MASK,
+    Failure,
+    Objects,
+    Outputs,
+    Values,
+    assemble,
+    python_name,
+    take,
+)
+from mtc.scheduler.events import Evaluated
+from mtc.scheduler.store import Store
+
+
+def value_of(store: Store, ref: int) -> Any:
+    found = store.find(ref >> OUTPUT_BITS)
+    assert found is not None
+    return found[0].value(found[1], ref & OUTPUT_MASK)
+
+
+def _is_numeric(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+def _as_rows(stack: np.ndarray) -> Values:
+    return Outputs(("",), (Arrays.of_rows(stack),))
+
+
+def collect(store: Store, batch: Batch, outcome: Evaluated) -> None:
+    """The task's code says whether to stack the values; or if there are none, makes the result."""
+    refs, how = batch.columns[0].values.value, batch.task.code
+    try:
+        pieces = store.resolve(refs >> OUTPUT_BITS, refs & OUTPUT_MASK)
+        whole = assemble(len(refs), pieces, how) if len(refs) else how()
+        values = _as_rows(whole[np.newaxis]) if _is_numeric(whole) else Objects([pack(whole)])
+        outcome.values.append((batch.ids, values))
+    except Exception as error:
+        outcome.errors[batch.ids.item()] = Failure(error)
+
+
+def pick(store: Store, batch: Batch, outcome: Evaluated) -> None:
+    """The task's code is the length that the values must have, or None."""
+    refs, keys = batch.columns[0].refs, batch.columns[1].items(len(batch))
+    assert refs is not None
+    done: list[Ints] = []
+    items: list[Any] = []
+    for ref, rows in groups(refs):
+        ids, length = batch.ids[rows], batch.task.code
+        try:
+            value = value_of(store, ref)
+            if length is not None and len(value) != length:
+                raise ValueError(f"rows({length}) was asked of a value with {len(value)} rows")
+            if length is not None and _is_numeric(value):
+                outcome.values.append((ids, _as_rows(value[ints(take(keys, rows))])))
+            else:
+                items += [pack(_item(value, unpack(key))) for key in take(keys, rows)]
+                done.append(ids)
+        except Exception as error:
+            outcome.errors.update(dict.fromkeys(ids.tolist(), Failure(error)))
+    if done:
+        outcome.values.append((np.concatenate(done), Objects(items)))
+
+
+def _item(value: Any, key: Any) -> Any:
+    if isinstance(key, str) and hasattr(value, "_fields"):
+        if python_name(key) not in value._fields:
+            raise KeyError(f"There is no output {key!r}; there are {', '.join(value._fields)}")
+        return getattr(value, python_name(key))
+    return value[key]
+
+
+def resolve(store: Store, batch: Batch, outcome: Evaluated) -> None:
+    """Give a flow the values of the futures that it returned."""
+    (column,) = batch.columns
+    try:
+        if column.refs is None:
+            value = unpack(column.values[0], lambda ref: value_of(store, ref))
+            outcome.values.append((batch.ids, Objects([pack(value)])))
+        else:
+            ((_, values),) = store.resolve(column.refs >> OUTPUT_BITS, column.refs & OUTPUT_MASK)
+            outcome.values.append((batch.ids, values))
+    except Exception as error:
+        outcome.errors[batch.ids.item()] = Failure(error)

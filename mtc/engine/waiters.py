@@ -1,0 +1,77 @@
+"""Threads and callbacks that wait for calls. Only the engine's thread changes these tables."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mtc.model.indexing import Ints
+from mtc.scheduler.store import Store
+
+
+class Gate:
+    """Holds a thread until `condition`, tested by the engine after each step, is true."""
+
+    __slots__ = ("_lock", "abandoned", "condition")
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        self.condition = condition
+        self.abandoned = False
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def open(self) -> None:
+        self._lock.release()
+
+    def wait(self, timeout: float | None) -> bool:
+        try:
+            limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+            return self._lock.acquire(timeout=limit)
+        finally:
+            self.abandoned = True
+
+
+class AllSettled:
+    """A condition that looks at each call only until it has settled."""
+
+    def __init__(self, store: Store, ids: Ints) -> None:
+        self._store = store
+        self._left = ids
+
+    def __call__(self) -> bool:
+        window = 16
+        while len(self._left):
+            where = self._store.where[self._left[:window]]
+            if np.count_nonzero(where) < len(where):
+                self._left = self._left[int((where == 0).argmax()) :]
+                return False
+            self._left, window = self._left[window:], 8 * window
+        return True
+
+
+class Watcher(NamedTuple):
+    callback: Callable[[int], None]
+    in_engine: bool
+
+
+class Watchers:
+    def __init__(self) -> None:
+        self._by_call: dict[int, list[Watcher]] = {}
+
+    def add(self, calls: list[int], watcher: Watcher) -> None:
+        for call in calls:
+            self._by_call.setdefault(call, []).append(watcher)
+
+    def remove(self, calls: list[int], callback: Callable[[int], None]) -> None:
+        for call in calls:
+            if kept := [w for w in self._by_call.pop(call, ()) if w.callback is not callback]:
+                self._by_call[call] = kept
+
+    def due(self, settled: list[Ints]) -> Iterator[tuple[Watcher, int]]:
+        for ids in settled if self._by_call else ():
+            for call in filter(self._by_call.__contains__, ids.tolist()):
+                for watcher in self._by_call.pop(call):
+                    yield watcher, call

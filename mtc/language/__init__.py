@@ -1,0 +1,1 @@
+"""What a script touches: the kinds of task, and futures."""

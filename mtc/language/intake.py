@@ -1,0 +1,167 @@
+"""Collects calls until the engine seals them into batches."""
+
+from __future__ import annotations
+
+import collections
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mtc.model.batch import Batch, Column
+from mtc.model.indexing import NO_IDS, Ints, Mask, Rows, join
+from mtc.model.task import Task
+from mtc.model.values import OUTPUT_BITS, Failure, Values
+
+REF_STEP = 1 << OUTPUT_BITS
+ROWS_PER_SEAL = 4096
+_ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other are sealed together.
+
+
+class Outcomes(Protocol):
+    def find(self, call: int) -> tuple[Values | Failure, int] | None: ...
+    def settled(self, ids: Ints) -> Mask: ...
+    def failures(self, ids: Ints) -> dict[int, Failure]: ...
+    def resolve(self, ids: Ints, outputs: int | Ints) -> list[tuple[Rows, Values]]: ...
+
+
+class Sink(Protocol):
+    """The engine, as calls and futures see it."""
+
+    @property
+    def outcomes(self) -> Outcomes: ...
+
+    def wake(self) -> None:
+        """There are open calls."""
+
+    def catch_up(self) -> None:
+        """Pause until the engine has taken the open calls and has room for more."""
+
+    def wait(self, ids: Ints, timeout: float | None) -> bool:
+        """Pause until all these calls are settled. False after the timeout."""
+
+    def watch(self, ids: Ints, callback: Callable[[int], None], in_engine: bool = False) -> None:
+        """Call back with each id once it is settled; with `in_engine`, from the engine's thread."""
+
+    def unwatch(self, ids: Ints, callback: Callable[[int], None]) -> None: ...
+
+    def is_own_thread(self) -> bool:
+        """Whether the caller is one of its flows or callbacks."""
+
+    def about_to_block(self) -> None:
+        """This thread will wait for watched calls: don't let flows or callbacks queue behind it."""
+
+    def cancel(self, ids: Ints) -> None: ...
+
+
+@dataclass(eq=False, frozen=True)
+class Form:
+    """A task and a way of passing its arguments. Calls of one form share a batch."""
+
+    task: Task
+    keywords: tuple[str, ...]
+    builders: Sequence[Callable[[list[Any]], Column]]  # One for each column.
+
+
+class OpenRows(NamedTuple):
+    form: Form
+    stage: str
+    opened: float
+    cells: list[Any]  # Row after row: the arguments, then the call's reference.
+    index: dict[Form, list[Any]]  # Where its scope looks it up.
+
+    def seal(self) -> Batch:
+        form, width = self.form, len(self.form.builders) + 1
+        ids = _ids_of(self.cells[width - 1 :: width])
+        columns = tuple(build(self.cells[at::width]) for at, build in enumerate(form.builders))
+        return Batch(form.task, ids, columns, form.keywords, self.stage, self.opened)
+
+
+class Drops(NamedTuple):
+    ids: Ints
+    unread: list[tuple[str, Ints]]  # Dropped `inout` calls whose results nobody read, by task.
+
+
+class Intake:
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.find = sink.outcomes.find
+        self.lock = threading.RLock()  # Finalisers and signal handlers may make calls.
+        self.next_ref = 0
+        self.pause_at = ROWS_PER_SEAL * REF_STEP  # The caller who gets this far waits for a seal.
+        self.closed = False
+        self.opened: float | None = None  # When the oldest open call was made.
+        self.submit_seconds = 0.0
+        # Finalisers only append to these, since they may run at any moment in any thread.
+        self.dropped: list[int] = []
+        self.dropped_maps: list[Ints] = []
+        self.dropped_unread: dict[str, list[int]] = collections.defaultdict(list)
+        self.unread_maps: list[tuple[str, Ints]] = []
+        self._rows: list[OpenRows] = []
+        self._maps: list[Batch] = []
+
+    def _begin(self) -> float:
+        if self.closed:
+            raise RuntimeError("The engine was closed while this call was being made.")
+        now = time.time()
+        if self.opened is None:
+            self.opened = now
+            self.sink.wake()
+        return now
+
+    def open_rows(self, form: Form, stage: str, index: dict[Form, list[Any]]) -> list[Any]:
+        """Start a batch. The caller holds the lock."""
+        rows = OpenRows(form, stage, self._begin(), [], index)
+        self._rows.append(rows)
+        index[form] = rows.cells
+        return rows.cells
+
+    def add_columns(
+        self, task: Task, count: int, columns: Sequence[Column], keywords: Sequence[str], stage: str
+    ) -> Ints:
+        """Add `count` calls at once, and return their ids."""
+        if not count:
+            return NO_IDS
+        with self.lock:
+            first = self.next_ref >> OUTPUT_BITS
+            ids = np.arange(first, first + count)
+            batch = Batch(task, ids, tuple(columns), tuple(keywords), stage, self._begin())
+            self.next_ref += count * REF_STEP
+            self._maps += (batch,)
+            if self.pause_at:
+                self.pause_at += max(count - _ROWS_PER_MAP, 0) * REF_STEP
+        return ids
+
+    def take_drops(self) -> Drops:
+        """Call this before `seal`: a future is dropped only after the calls that it went into."""
+        unread = _drain(self.unread_maps)
+        for name, refs in self.dropped_unread.copy().items():
+            if refs:
+                unread.append((name, _ids_of(_drain(refs))))
+        dropped = _drain(self.dropped_maps) + [ids for _, ids in unread]
+        if self.dropped:
+            dropped.append(_ids_of(_drain(self.dropped)))
+        return Drops(join(dropped), unread)
+
+    def seal(self) -> list[Batch]:
+        with self.lock:
+            rows, self._rows = self._rows, []
+            maps, self._maps = self._maps, []
+            for each in rows:
+                each.index.clear()
+            self.opened = None
+            self.pause_at = self.next_ref + ROWS_PER_SEAL * REF_STEP
+        return [each.seal() for each in rows if each.cells] + maps
+
+
+def _ids_of(refs: list[int]) -> Ints:
+    return np.fromiter(refs, np.int64, len(refs)) >> OUTPUT_BITS
+
+
+def _drain(items: list[Any]) -> list[Any]:
+    taken = items[:]
+    del items[: len(taken)]
+    return taken

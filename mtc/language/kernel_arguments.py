@@ -1,0 +1,233 @@
+"""Captures a kernel's arguments: one at a time for calls, a column at a time for maps."""
+
+from __future__ import annotations
+
+import abc
+import operator
+import weakref
+from typing import Any
+
+import numpy as np
+
+from mtc.language.future import Future, OneValue
+from mtc.language.future_array import FutureArray, gather
+from mtc.language.intake import Intake
+from mtc.model.arrays import Arrays, Snapshot, raw_bytes
+from mtc.model.batch import Column, Constant
+from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
+from mtc.model.convert import Converter
+from mtc.model.indexing import ints
+from mtc.model.program import Parameter
+
+_RECENT_ARRAYS = 8
+
+
+class Held:
+    """An argument that is already captured: a snapshot, or a future that must stay alive."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Snapshot | Future) -> None:
+        self.value = value
+
+
+class Argument(abc.ABC):
+    """One parameter that callers pass."""
+
+    def __init__(self, kernel_name: str, parameter: Parameter) -> None:
+        self._converter = Converter(kernel_name, parameter)
+        self._dtype = parameter.dtype.base
+        self._subject = f"{kernel_name}: argument '{parameter.name}'"
+        self._saw_future = False
+
+    @abc.abstractmethod
+    def quick_check(self, name: str) -> str:
+        """`X if Y` in Python source, which spares most calls the call of `take`; or nothing."""
+
+    @abc.abstractmethod
+    def literal(self, value: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def build(self, cells: list[Any]) -> Column: ...
+
+    @abc.abstractmethod
+    def _whole_column(self, rows: Any) -> Any:
+        """A map's values converted at once, or None if they must be taken one by one."""
+
+    def fix(self, value: Any) -> Any:
+        """Capture a value for `partial`."""
+        future = self._future_in(value)
+        return self.literal(value) if future is None else future
+
+    def take(self, value: Any, intake: Intake) -> Any:
+        """The cell for one call: a literal, or a `Held` future."""
+        future = self._future_in(value)
+        if future is None:
+            return self.literal(value)
+        if future._intake is not intake:
+            return self.literal(future.result())
+        self._saw_future = True
+        return Held(future)
+
+    def _future_in(self, value: Any) -> Future | None:
+        if isinstance(value, Future):
+            self._refuse_several(type(value))
+            return value
+        if isinstance(value, FutureArray):
+            self._refuse_several(value._kind)
+            return value._whole()
+        if isinstance(value, list | tuple) and any(map(_is_future_type, set(map(type, value)))):
+            return self._future_in(gather(value))
+        return None
+
+    def _refuse_several(self, kind: type[Future]) -> None:
+        if not issubclass(kind, OneValue):
+            choices = " or ".join(f"[{name!r}]" for name in kind._outputs)
+            raise TypeError(f"{self._subject} got several outputs; pick one with {choices}")
+
+    def repeated(self, value: Any, count: int, intake: Intake, held: list[Any]) -> Column:
+        held.append(cell := self.take(value, intake))
+        if type(cell) is Held:
+            return Column(Constant(None), np.broadcast_to(cell.value._ref, count))  # type: ignore[union-attr]
+        return Column(Constant(cell))
+
+    def column(self, rows: Any, intake: Intake, held: list[Any]) -> Column:
+        """Capture a column of a map. Futures that must outlive this go into `held`."""
+        if isinstance(rows, FutureArray):
+            self._refuse_several(rows._kind)
+            if rows._intake is intake:
+                return Column(Constant(None), rows._refs())
+            rows = rows.result()
+        if isinstance(rows, range):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "O":
+            rows = rows.tolist()
+        if not len(rows):
+            return Column(Constant(None))
+        if (values := self._whole_column(rows)) is not None:
+            return Column(values)
+        held.append(cells := [self.take(row, intake) for row in rows])
+        return self.build(cells)
+
+
+def _is_future_type(kind: type) -> bool:
+    return issubclass(kind, Future | FutureArray)
+
+
+class ScalarArgument(Argument):
+    def __init__(self, kernel_name: str, parameter: Parameter) -> None:
+        super().__init__(kernel_name, parameter)
+        kind = parameter.dtype.kind
+        self._number: Any = {"f": float, "i": operator.index, "u": operator.index}.get(kind)
+        if self._number:
+            limits: Any = (np.finfo if kind == "f" else np.iinfo)(self._dtype)
+            self._low, self._high = self._number(limits.min), self._number(limits.max)
+
+    def quick_check(self, name: str) -> str:
+        if not self._number:
+            return f"{name} if _mtc_type({name}) is _mtc_bool" if self._dtype.kind == "b" else ""
+        right = (
+            "_mtc_isinstance({}, _mtc_float)"
+            if self._number is float
+            else "_mtc_type({}) is _mtc_int"
+        )
+        return f"{name} if {right.format(name)} and {self._low!r} <= {name} <= {self._high!r}"
+
+    def take(self, value: Any, intake: Intake) -> Any:
+        if self._number and isinstance(value, _QUICK[self._number]):
+            number = value.item() if isinstance(value, np.generic) else value
+            if self._low <= number <= self._high:
+                return self._number(number)
+        return super().take(value, intake)
+
+    def literal(self, value: Any) -> Any:
+        return self._converter.scalar(value)
+
+    def build(self, cells: list[Any]) -> Column:
+        if not self._saw_future:
+            return Column(self._literal_column(cells))
+        refs = ints([cell.value._ref if type(cell) is Held else -1 for cell in cells])
+        blank = np.zeros((), self._converter.parameter.dtype)
+        cells = [blank if type(cell) is Held else cell for cell in cells]
+        return Column(self._literal_column(cells), refs if refs.max() >= 0 else None)
+
+    def _literal_column(self, cells: list[Any]) -> Any:
+        if self._converter.parameter.dtype.kind == "V":
+            return np.array(cells, self._dtype)
+        return np.fromiter(cells, self._dtype, len(cells))
+
+    def _whole_column(self, rows: Any) -> Any:
+        if isinstance(rows, list):
+            kinds = set(map(type, rows))
+            if self._dtype.names or any(map(_is_future_type, kinds)) or {int, float} <= kinds:
+                return None  # Row by row, where a float would round the ints beside it.
+        values = self._converter.scalars(rows)
+        shared = isinstance(rows, np.ndarray) and np.may_share_memory(values, rows)
+        return values.copy() if shared else values
+
+
+_QUICK = {float: (int, np.floating, np.integer), operator.index: (np.integer,)}
+
+
+class ArrayArgument(Argument):
+    """Its cells are snapshots, the references of futures, or held futures."""
+
+    def __init__(self, kernel_name: str, parameter: Parameter) -> None:
+        super().__init__(kernel_name, parameter)
+        self._plain = not parameter.dtype.shape and "void" not in parameter.type_name
+        self._recent: dict[int, Snapshot] = {}
+        self._blobs: weakref.WeakValueDictionary[int, Blob] = weakref.WeakValueDictionary()
+        self._last_large: list[Any] = []
+
+    def quick_check(self, name: str) -> str:
+        ours = f"_mtc_isinstance({name}, _mtc_OneValue) and {name}._intake is _mtc_intake"
+        return f"{name}._ref if {ours}"
+
+    def fix(self, value: Any) -> Any:
+        fixed = super().fix(value)
+        return Held(fixed) if type(fixed) is tuple else fixed
+
+    def take(self, value: Any, intake: Intake) -> Any:
+        if type(value) is Held:
+            return value.value
+        return self.literal(value) if type(value) is np.ndarray else super().take(value, intake)
+
+    def literal(self, value: Any) -> Snapshot:
+        ready = self._plain and type(value) is np.ndarray and value.dtype == self._dtype
+        array = value if ready else self._converter.array(value)
+        if array.nbytes >= BLOB_BYTES:
+            return array.shape, self._blob(value, raw_bytes(array))
+        snapshot, key = (array.shape, array.tobytes()), id(value)
+        if (earlier := self._recent.get(key)) == snapshot:
+            return earlier
+        if len(self._recent) >= _RECENT_ARRAYS:
+            self._recent.clear()
+        self._recent[key] = snapshot
+        return snapshot
+
+    def _blob(self, value: Any, data: np.ndarray) -> Blob:
+        blob = self._blobs.get(id(value))
+        if blob is None or not same_bytes(blob.view, data):
+            blob = self._blobs[id(value)] = Blob.of(data)
+        if isinstance(value, np.ndarray):
+            # While the array lives it may be passed again, and devices have this blob already.
+            self._last_large.clear()
+            last = self._last_large = [blob]
+            last.append(weakref.ref(value, lambda _, last=last: last.clear()))  # type: ignore[misc]
+        return blob
+
+    def build(self, cells: list[Any]) -> Column:
+        kinds = set(map(type, cells))
+        if kinds == {int}:
+            return Column(Constant(None), np.fromiter(cells, np.int64, len(cells)))
+        if kinds == {tuple}:
+            same = all(cell is cells[0] for cell in cells)
+            return Column(Constant(cells[0]) if same else cells)
+        refs = [
+            cell if type(cell) is int else cell.value._ref if type(cell) is Held else -1
+            for cell in cells
+        ]
+        return Column([cell if type(cell) is tuple else None for cell in cells], ints(refs))
+
+    def _whole_column(self, rows: Any) -> Any:
+        return None if isinstance(rows, list) else Arrays.of_rows(self._converter.arrays(rows))

@@ -1,0 +1,248 @@
+"""`mtc.kernel`: CUDA C++ as a task."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import CodeType, MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from mtc import compiler
+from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
+from mtc.language.captured import Captured, Frozen
+from mtc.language.future import OneValue, future_kind
+from mtc.language.future_array import FutureArray, empty_outputs, submit_map
+from mtc.language.intake import Form
+from mtc.language.kernel_arguments import Argument, ArrayArgument, Held, ScalarArgument
+from mtc.language.kernel_definition import define
+from mtc.language.scope import cached_scope, current_scope
+from mtc.model.arrays import Arrays
+from mtc.model.batch import Column, Constant
+from mtc.model.kernel import ArrayShape, Kernel
+from mtc.model.packing import pack
+from mtc.model.task import Options, Task
+from mtc.model.values import python_name
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def kernel(
+    source: str | os.PathLike[str] | Any,
+    name: str | None = None,
+    *,
+    block: Any,
+    grid: Any = 1,
+    shared_bytes: Any = 0,
+    out: Mapping[str, Any] = _NOTHING,
+    inout: Iterable[str] = (),
+    scratch: Mapping[str, Any] = _NOTHING,
+    shapes: Mapping[str, Any] = _NOTHING,
+    constants: Mapping[str, Any] = _NOTHING,
+    flags: Sequence[str] = (),
+    **options: Any,
+) -> KernelTask:
+    """Make a task of a `__global__` function, given as text, a `Path` or a `cupy.RawKernel`.
+
+    `block`, `grid`, `shared_bytes` and every shape are an int, a tuple, or a function of the
+    kernel's parameters, matched by name. The engine allocates and zeroes `out` and `scratch`
+    parameters. `inout` parameters are copied, changed and returned.
+    """
+    program = compiler.describe(source, name, flags=flags, constants=constants)
+    definition = define(program, block, grid, shared_bytes, out, inout, scratch, shapes)
+    return KernelTask(definition, with_options(program.name, Options(), options))
+
+
+class KernelTask(TaskBase):
+    __slots__ = ("__call__",)  # Each task has a function of its own, written for its parameters.
+
+    def __init__(self, definition: Kernel, options: Options) -> None:
+        self.name = definition.program.name
+        self.output_names = definition.output_names
+        self.definition = definition
+        given = [definition.parameters[number] for number in definition.given]
+        self._arguments: dict[str, Argument] = {
+            python_name(p.name): (ArrayArgument if p.pointer else ScalarArgument)(self.name, p)
+            for p in given
+        }
+        self._defaults = {python_name(p.name): p.default for p in given if p.default is not None}
+        self._fixed: dict[str, Any] = {}
+        self._kind = future_kind(self.name, self.output_names, True, "inout" in definition.roles)
+        self._set_options(options)
+
+    def _set_options(self, options: Options) -> None:
+        self._options = options
+        rules = [formula.rule for formula in self.definition.formulas if callable(formula.rule)]
+        freeze = functools.partial(_form, self.definition, options, self._arguments)
+        self._frozen = Frozen(rules, freeze)
+        self._watches = bool(Captured(rules))
+        self._write_call()
+
+    def _write_call(self) -> None:
+        optional = self._defaults | self._fixed
+        free = [name for name in self._arguments if name not in self._fixed]
+        parameters = [f"{n}=_mtc_optional[{n!r}]" if n in optional else n for n in free]
+        if self._fixed:
+            parameters += ["*", *(f"{name}=_mtc_optional[{name!r}]" for name in self._fixed)]
+        namespace = {
+            "_mtc_optional": optional,
+            "_mtc_cached_scope": cached_scope.get,
+            "_mtc_current_scope": current_scope,
+            "_mtc_form": self._frozen.get if self._watches else self._frozen.get(),
+            "_mtc_kind": self._kind,
+            "_mtc_check": functools.partial(_check_shapes, self.definition),
+            "_mtc_OneValue": OneValue,
+        }
+        namespace |= {f"_mtc_{f.__name__}": f for f in (type, isinstance, int, float, bool)}
+        cells = []
+        for name, argument in self._arguments.items():
+            namespace[f"_mtc_take_{name}"] = argument.take
+            quick, slow = argument.quick_check(name), f"_mtc_take_{name}({name}, _mtc_intake)"
+            cells.append(f"{quick} else {slow}," if quick else f"{slow},")
+        source = _CALL.format(
+            parameters=", ".join(parameters),
+            cells=" ".join(cells),
+            check="_mtc_check(_mtc_row)" if self.definition.required else "",
+            form="_mtc_form()" if self._watches else "_mtc_form",
+        )
+        exec(_compiled(source), namespace)
+        call: Any = namespace.pop("call")
+        call.__name__ = call.__qualname__ = self.name
+        self._call = call
+        reserved = any(python_name(p.name) != p.name for p in self.definition.parameters)
+        self.__call__ = functools.partial(_call_renaming, call) if reserved else call  # type: ignore[method-assign]
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        optional = self._defaults.keys() | self._fixed.keys()
+        given = (self.definition.parameters[number] for number in self.definition.given)
+        return tuple(
+            Input(p.name, p.dtype, p.pointer, python_name(p.name) not in optional) for p in given
+        )
+
+    def partial(self, /, **fixed: Any) -> Self:
+        other = copy.copy(self)
+        other._fixed = self._fixed | {
+            name: self._arguments[name].fix(value) for name, value in self._named(fixed).items()
+        }
+        other._write_call()
+        return other
+
+    def options(self, /, **overrides: Any) -> Self:
+        other = copy.copy(self)
+        other._set_options(with_options(self.name, self._options, overrides))
+        return other
+
+    def _named(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        named = {python_name(name): value for name, value in arguments.items()}
+        for name in named.keys() - self._arguments.keys():
+            raise TypeError(f"{self.name} takes no argument {name!r}{hint(name, self._arguments)}")
+        return named
+
+    def map(self, /, *args: Any, **kwargs: Any) -> FutureArray:
+        scope = current_scope()
+        began = time.perf_counter()
+        try:
+            given = inspect.signature(self._call).bind(*args, **self._named(kwargs)).arguments
+        except TypeError as error:
+            raise TypeError(f"{self.name}.map: {error}") from None
+        rows = {name: as_column(value) for name, value in given.items()}
+        count = row_count(self.name, rows)
+        values, intake = self._defaults | self._fixed | given, scope.intake
+        held: list[Any] = []
+        columns = [
+            argument.repeated(values[name], count, intake, held)
+            if rows.get(name) is None
+            else argument.column(rows[name], intake, held)
+            for name, argument in self._arguments.items()
+        ]
+        if count and self.definition.required:
+            _check_shapes(self.definition, [_first_cell(column) for column in columns])
+        form = self._frozen.get()
+        dtypes = [self.definition.parameters[number].dtype for number in self.definition.outputs]
+        empty = empty_outputs(self.output_names, dtypes)
+        intake.submit_seconds += time.perf_counter() - began
+        return submit_map(scope, form.task, count, columns, form.keywords, self._kind, empty)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
+
+    def __reduce__(self) -> Any:
+        if self._fixed:
+            raise TypeError(f"{self.name}.partial(...) can't be pickled; only flows may call tasks")
+        return KernelTask, (self.definition, self._options)
+
+
+_CALL = """
+def call({parameters}):
+    _mtc_scope = _mtc_cached_scope()
+    if not _mtc_scope.current:
+        _mtc_scope = _mtc_current_scope()
+    _mtc_intake = _mtc_scope.intake
+    _mtc_row = ({cells})
+    {check}
+    return _mtc_scope.add({form}, _mtc_row, _mtc_kind)
+"""
+
+
+@functools.lru_cache(256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<mtc call>", "exec")
+
+
+def _call_renaming(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return call(*args, **{python_name(name): value for name, value in kwargs.items()})
+
+
+def _form(
+    definition: Kernel, options: Options, arguments: Mapping[str, Argument], earlier: Form | None
+) -> Form:
+    code = pack(definition, earlier=earlier and earlier.task.code)
+    if earlier and code is earlier.task.code:
+        return earlier
+    program = definition.program
+    task = Task(
+        program.name,
+        "kernel",
+        program.digest,
+        code.digest,
+        code,
+        options,
+        stateful=program.stateful,
+        rounds_freely=program.float_atomics,
+        changes_argument="inout" in definition.roles,
+        unfusable=program.unfusable,
+    )
+    return Form(task, tuple(arguments), [argument.build for argument in arguments.values()])
+
+
+def _first_cell(column: Column) -> Any:
+    values = column.values
+    if column.refs is not None and column.refs[0] >= 0:
+        return None
+    if isinstance(values, Arrays):
+        return values.shape(0), b""
+    cell = values.value if isinstance(values, Constant) else values[0]
+    return cell.item() if isinstance(cell, np.number) else cell
+
+
+def _check_shapes(definition: Kernel, cells: Sequence[Any]) -> None:
+    """Check `shapes` as far as the call's own values allow. The worker checks the rest."""
+    known = {}
+    for number, cell in zip(definition.given, cells, strict=True):
+        if type(cell) is tuple:
+            known[number] = ArrayShape(cell[0])
+        elif definition.roles[number] == "scalar" and cell is not None and type(cell) is not Held:
+            known[number] = cell
+    for number, formula in definition.required.items():
+        if number in known and all(read in known for read in formula.reads):
+            required = formula.evaluate([known[read] for read in formula.reads])
+            if error := definition.shape_error(number, known[number].shape, required):
+                raise error

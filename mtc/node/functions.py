@@ -1,0 +1,277 @@
+"""Runs a leg of Python calls, one after another."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mtc.model.arrays import Arrays
+from mtc.model.batch import Batch, Column, Constant
+from mtc.model.indexing import Ints, distinct, ints
+from mtc.model.messages import Replica, Reply, Run
+from mtc.model.packing import ATOMS, Packed, pack
+from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Objects, Values, size_of
+from mtc.node import fingerprints
+from mtc.node.arguments import cells_of, split_keywords, thaw
+from mtc.node.code import Callee, Reseeder
+from mtc.node.context import context
+from mtc.node.job import Job, failure_of
+from mtc.node.legs import Leg, Part
+from mtc.node.progress import CALL, NO_CALL
+
+_NEVER = 2**63
+_MOST_RESULT_BYTES = 1 << 28
+_SKIPPED = object()  # The result of a call whose producer has none.
+
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class _Skip(BaseException):
+    pass
+
+
+class FunctionRun:
+    """One replica of a leg. Its calls go in the order of their ids."""
+
+    def __init__(self, job: Job, leg: Leg, replica: Replica, reseeder: Reseeder) -> None:
+        self._job, self._leg, self._replica, self._reseeder = job, leg, replica, reseeder
+        self._ids = leg.ids[leg.by_id]
+        self._id_list = self._ids.tolist()
+        self._results: list[Any] = []
+        self._stamps: list[int] = []
+        self._checksums: dict[int, int] = {}  # Of results that speak for themselves.
+        self._reported: int | None = None  # How many calls an early reply has covered.
+        self._nbytes = 0
+        self._deadline = _NEVER
+        self._positions: dict[int, int] = {}
+        if len(leg.sources):
+            self._positions = dict(zip(self._id_list, itertools.count()))
+        self._imports: dict[int, tuple[Values, int]] = {}
+        imported = distinct(leg.imported)
+        for rows, values, slots in job.known.pieces(imported) if len(imported) else ():
+            found = zip(itertools.repeat(values), slots.tolist())
+            self._imports.update(zip(imported[rows].tolist(), found, strict=True))
+        self._flips: dict[int, int] = {}
+        if leg.verified and (flips := job.flips(self._ids, replica.number)):
+            self._flips = dict(zip(flips[0].tolist(), flips[1].tolist(), strict=True))
+
+    def run(self, run: Run) -> None:
+        job = self._job
+        with job.phase("launch"):
+            calls = self._calls()
+        context.replica, context.gpus = self._replica.number, job.order.gpus
+        job.progress.begin(NO_CALL)
+        self._stamps.append(time.perf_counter_ns())
+        if job.order.patience is not None:
+            self._deadline = self._stamps[0] + int(job.order.patience * 1e9)
+            job.interrupt = None if job.several_legs else self._interrupt
+        # Its first run has printed already.
+        with contextlib.redirect_stdout(io.StringIO() if self._replica.number else sys.stdout):
+            self._loop(calls)
+        job.progress.call = NO_CALL
+        with job.lock:
+            job.interrupt = None
+        self._report(run if self._reported is None else job.runs[0], len(self._results))
+
+    def _loop(self, calls: Iterable[Call]) -> None:
+        progress, clock = self._job.progress.words, time.perf_counter_ns
+        keep, stamp = self._results.append, self._stamps.append
+        as_they_are = self._plain_results()
+        for progress[CALL], (function, arguments) in zip(self._id_list, calls, strict=True):
+            try:
+                value = function(*arguments)
+                keep(value if type(value) in as_they_are else self._freeze(value))
+            except _Skip:
+                keep(_SKIPPED)
+            except BaseException as error:
+                keep(self._failure(error))
+            stamp(now := clock())
+            if now > self._deadline:
+                break
+
+    def _plain_results(self) -> frozenset[type]:
+        return frozenset() if self._flips else ATOMS
+
+    def _failure(self, error: BaseException) -> Failure:
+        traceback = error.__traceback__
+        while traceback and traceback.tb_next and traceback.tb_frame.f_globals is globals():
+            traceback = traceback.tb_next
+        return failure_of(error.with_traceback(traceback))
+
+    def _freeze(self, value: Any) -> Any:
+        position = len(self._results)
+        if position in self._flips:
+            if (spoilt := fingerprints.flipped(value, self._flips[position])) is not None:
+                value = spoilt
+                self._job.timing.injected += 1
+        if self._leg.verified and hasattr(type(value), "__mtc_checksum__"):
+            self._checksums[position] = value.__mtc_checksum__()
+        try:
+            packed = self._pack(value)
+        except Exception as error:
+            message = f"The task's result, a {type(value).__name__}, can't be pickled: {error}"
+            raise TypeError(message) from None
+        self._nbytes += size_of(packed)
+        if self._nbytes > _MOST_RESULT_BYTES and self._deadline < _NEVER:
+            self._deadline = 0
+        return packed
+
+    def _pack(self, value: Any) -> Any:
+        return pack(value)
+
+    def _calls(self) -> Iterable[Call]:
+        leg = self._leg
+        calls = itertools.chain.from_iterable(
+            self._batch_calls(part, batch) for part in leg.parts for batch in part.batches
+        )
+        if np.array_equal(self._ids, leg.ids):
+            return calls
+        return map(list(calls).__getitem__, leg.by_id.tolist())
+
+    def _batch_calls(self, part: Part, batch: Batch) -> Iterator[Call]:
+        count = len(batch)
+        rows = zip(*(cells_of(column, count) for column in batch.columns), strict=True)
+        function = part.code.function
+        if not self._is_plain(part, batch):
+            function = self._invoker(part.code, batch.keywords)
+        return zip(itertools.repeat(function), rows if batch.columns else [()] * count)
+
+    def _is_plain(self, part: Part, batch: Batch) -> bool:
+        """Whether the function can be called on the batch's cells as they are."""
+
+        def plain(column: Column) -> bool:
+            values = column.values
+            if column.refs is not None or isinstance(values, Arrays):
+                return False
+            if isinstance(values, Constant):
+                return type(values.value) in ATOMS
+            return not isinstance(values, list) or Packed not in set(map(type, values))
+
+        return not batch.keywords and not part.code.generators and all(map(plain, batch.columns))
+
+    def _invoker(self, callee: Callee, keywords: tuple[str, ...]) -> Callable[..., Any]:
+        own, progress = self._thaw, self._job.progress
+        function, timed = self._callable(callee), self._job.order.timeout is not None
+
+        def invoke(*cells: Any) -> Any:
+            call = progress.call
+            if timed:  # Building its arguments isn't the call's own time.
+                progress.call = NO_CALL
+            shared: list[Any] = []
+            arguments = [cell if type(cell) in ATOMS else own(cell, shared) for cell in cells]
+            if shared or callee.generators:
+                self._reseeder.reseed(callee.generators, shared, call, self._attempt(call))
+            if timed:
+                progress.call = call
+            if not keywords:
+                return function(*arguments)
+            args, kwargs = split_keywords(arguments, keywords)
+            return function(*args, **kwargs)
+
+        return invoke
+
+    def _callable(self, callee: Callee) -> Callable[..., Any]:
+        return callee.function
+
+    def _attempt(self, call: int) -> int:
+        """A retry draws afresh; a rerun for a vote must not."""
+        return 0 if self._leg.verified else int(np.sum(self._job.tries(ints([call]))))
+
+    def _thaw(self, cell: Any, generators: list[Any]) -> Any:
+        return thaw(cell, self._resolve, generators)
+
+    def _resolve(self, ref: int) -> Any:
+        position = self._positions.get(ref >> OUTPUT_BITS)
+        if position is None:
+            values, row = self._imports[ref >> OUTPUT_BITS]
+            return self._imported(values, row, ref & OUTPUT_MASK)
+        result = self._results[position]
+        if type(result) in ATOMS:
+            return result
+        if result is _SKIPPED or type(result) is Failure:
+            raise _Skip
+        return self._thaw(result, [])
+
+    def _imported(self, values: Values, row: int, output: int) -> Any:
+        return values.value(row, output)
+
+    def _interrupt(self) -> Reply | None:
+        """Called from another thread. Past the deadline, the loop starts at most one more call."""
+        early = time.perf_counter_ns() <= self._deadline
+        done = len(self._results)
+        if early or self._reported is not None or done == len(self._ids) or len(self._ids) == 1:
+            return None
+        self._report(self._job.runs[0], done)
+        self._reported = done
+        return self._job.take_reply(running=self._id_list[done])
+
+    def _report(self, run: Run, stop: int) -> None:
+        """Add the calls from the last report up to `stop`."""
+        job, leg, start = self._job, self._leg, self._reported or 0
+        results = self._finish(self._results[start:stop])
+        ran = np.zeros(leg.count, bool)  # By position.
+        ran[start:stop] = good = np.ones(stop - start, bool)
+        if not set(map(type, results)).isdisjoint((Failure, object)):
+            for at, result in enumerate(results):
+                if type(result) is Failure:
+                    run.errors[self._id_list[start + at]] = result
+                good[at] = type(result) is not Failure and result is not _SKIPPED
+                ran[start + at] = result is not _SKIPPED
+        self._record(ran, start, stop)
+        positions = start + np.flatnonzero(good)
+        run.ids.append(self._ids[positions])
+        if job.order.checked:
+            with job.phase("check"):
+                run.checksums.append(self._checksum(results, positions, start))
+        if self._replica.returns_values or job.several_legs:
+            kept = positions[self._kept(positions)] if self._reported is None else positions
+            if len(kept) < len(results):
+                results = [results[at] for at in (kept - start).tolist()]
+            if len(kept):
+                run.values.append((self._ids[kept], Objects(results)))
+
+    def _finish(self, results: list[Any]) -> list[Any]:
+        return results
+
+    def _checksum(self, results: list[Any], positions: Ints, start: int) -> Any:
+        if not self._leg.verified:
+            return np.zeros(len(positions), np.uint64)
+        sums = (
+            self._checksums.get(at) or fingerprints.checksum(results[at - start])
+            for at in positions.tolist()
+        )
+        return np.fromiter(sums, np.uint64, len(positions))
+
+    def _kept(self, positions: Ints) -> Any:
+        """Which of the finished calls are wanted, or feed calls that have yet to finish."""
+        leg = self._leg
+        keep, rows = leg.keep, leg.by_id[positions]
+        if len(positions) < leg.count and len(leg.sources):
+            unfinished = np.ones(leg.count, bool)
+            unfinished[rows] = False
+            keep = keep.copy()
+            keep[leg.sources[unfinished[leg.targets]]] = True
+        return keep[rows]
+
+    def _record(self, ran: Any, start: int, stop: int) -> None:
+        job, leg = self._job, self._leg
+        stamps = self._stamps[start : stop + 1]
+        times = ints(stamps + stamps[-1:] * (stop + 1 - start - len(stamps)))
+        started, ended = np.zeros((2, leg.count), np.int64)
+        rows = leg.by_id[start:stop]
+        started[rows], ended[rows] = times[:-1] * ran[start:stop], times[1:] * ran[start:stop]
+        job.spend("kernel", int(times[-1] - times[0]) / 1e9)
+        offset = time.time() - time.perf_counter()
+        for part in leg.parts:
+            nbytes = self._nbytes * part.count // max(stop, 1)
+            own = part.rows
+            job.record(
+                part, started[own], ended[own], offset, nbytes=nbytes, replica=self._replica.number
+            )

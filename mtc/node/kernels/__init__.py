@@ -1,0 +1,1 @@
+"""Plans and runs the kernel calls of a bundle, in the same way on every back end."""

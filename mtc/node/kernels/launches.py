@@ -1,0 +1,142 @@
+"""Groups a leg's calls into as few launches as their kernels and dependencies allow."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtc.devices.backend import Launch
+from mtc.model.indexing import Ints, depths, join, offsets
+from mtc.model.kernel import MAX_GRID
+from mtc.node.kernels import series
+from mtc.node.kernels.geometry import Geometry
+from mtc.node.kernels.series import Series
+from mtc.node.legs import Leg
+
+_ALONE_BYTES = 1024  # For each thread: the chores that a lone block does without helpers.
+_HELPER_BYTES = 256
+_MOST_HELPERS = 2048
+
+
+@dataclass(slots=True)
+class Arrangement:
+    """The blocks of one part's calls."""
+
+    helpers: Series
+    blocks: Series  # Helpers included.
+    order: Series = 0  # The row at each position.
+    first_block: Series = 0
+
+
+Phase = list[tuple[int, Launch]]  # Launches that may overlap, each with the number of its part.
+
+
+def arrange(geometry: Geometry, index: int, chore_bytes: Series, fusable: bool) -> Arrangement:
+    block, grid, _ = geometry.launching[index]
+    own, chores = geometry.size(grid), series.number(chore_bytes)
+    helpers: Any = 0
+    if not isinstance(chores, int) or chores or not isinstance(own, int) or not own:
+        threads = geometry.size(block)
+        alone = (own == 1) & (chores <= threads * _ALONE_BYTES) & fusable
+        needed = np.where(
+            alone, 0, np.minimum(-(-chores // (threads * _HELPER_BYTES)), _MOST_HELPERS)
+        )
+        # A call without blocks gets a helper too, so that something marks it as done.
+        helpers = series.compact(np.atleast_1d(np.maximum(needed, own == 0)))
+    return Arrangement(helpers, series.compact(own + helpers))
+
+
+def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> list[Phase]:
+    """Fills in each arrangement's order. Each phase must wait for the one before it.
+
+    Calls of one kernel and block shape wait for each other on the device, so only a step between
+    different ones needs a new phase.
+    """
+    unfusable = [bool(part.code.program.unfusable) for part in leg.parts]
+    plain = all(isinstance(x.block, int) for x in geometry.launching) and not any(unfusable)
+    if plain and not len(leg.sources):
+        return [[(i, _whole_part(leg, geometry, i, a)) for i, a in enumerate(arrangements)]]
+
+    def by_row(all_series: list[Series]) -> Ints:
+        return join([series.dense(s, p.count) for s, p in zip(all_series, leg.parts, strict=True)])
+
+    rows = np.arange(leg.count)
+    part_of, block_of = leg.part_of(rows), by_row([x.block for x in geometry.launching])
+    # Rows of one kind may share a launch.
+    kind = np.where(
+        np.array(unfusable)[part_of], rows - leg.count, part_of + block_of * len(leg.parts)
+    )
+    crossing = kind[leg.sources] != kind[leg.targets]
+    phase = depths(leg.count, leg.sources, leg.targets, crossing)
+    order = np.lexsort((leg.levels, kind, phase))
+    changes = (np.diff(kind[order]) != 0) | (np.diff(phase[order]) != 0)
+    firsts = np.flatnonzero(np.concatenate([[True], changes]))
+
+    position = np.empty(leg.count, np.int64)
+    for index, (part, arrangement) in enumerate(zip(leg.parts, arrangements, strict=True)):
+        own = order if len(leg.parts) == 1 else order[part_of[order] == index]
+        position[own] = rows[: part.count]
+        arrangement.order = own - part.first_row
+        _number_blocks(arrangement, part.count)
+
+    waiting = np.zeros(leg.count, bool)
+    waiting[leg.targets[~crossing & (phase[leg.sources] == phase[leg.targets])]] = True
+    shared = by_row([geometry.size(x.shared_bytes) for x in geometry.launching])
+    leaders = order[firsts]
+    columns = (
+        phase[leaders],
+        part_of[leaders],
+        position[leaders],
+        np.diff(firsts, append=leg.count),
+        np.add.reduceat(by_row([a.blocks for a in arrangements])[order], firsts),
+        block_of[leaders],
+        np.maximum.reduceat(shared[order], firsts),
+        np.logical_or.reduceat(waiting[order], firsts),
+        by_row([x.grid for x in geometry.launching])[leaders],
+    )
+    shapes, found = geometry.shapes, zip(*(column.tolist() for column in columns), strict=True)
+    return [
+        [
+            (
+                index,
+                _checked(
+                    first,
+                    calls,
+                    blocks,
+                    shapes[block],
+                    nbytes,
+                    waits,
+                    shapes[grid] if unfusable[index] else None,
+                ),
+            )
+            for _, index, first, calls, blocks, block, nbytes, waits, grid in launches
+        ]
+        for _, launches in itertools.groupby(found, key=lambda launch: launch[0])
+    ]
+
+
+def _whole_part(leg: Leg, geometry: Geometry, index: int, arrangement: Arrangement) -> Launch:
+    count = leg.parts[index].count
+    block, _, shared = geometry.launching[index]
+    arrangement.order = range(count)
+    _number_blocks(arrangement, count)
+    blocks, nbytes = series.total(arrangement.blocks, count), series.largest(geometry.size(shared))
+    return _checked(0, count, blocks, geometry.shapes[block], nbytes, False)  # type: ignore[index]
+
+
+def _number_blocks(arrangement: Arrangement, count: int) -> None:
+    blocks, order = arrangement.blocks, arrangement.order
+    if isinstance(blocks, int):
+        arrangement.first_block = range(0, blocks * count, blocks)
+    else:
+        arrangement.first_block = offsets(series.look_up(series.number(blocks), order))
+
+
+def _checked(*fields: Any) -> Launch:
+    launch = Launch(*fields)
+    if launch.blocks > MAX_GRID[0]:
+        raise MemoryError("too many blocks for one launch")
+    return launch

@@ -1,0 +1,142 @@
+"""All that the replicas of a leg have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtc.devices.backend import Loaded
+from mtc.model.arrays import Shape
+from mtc.model.indexing import Rows, groups, ints, run_of
+from mtc.node.kernels import series
+from mtc.node.kernels.geometry import Geometry
+from mtc.node.kernels.inputs import aligned
+from mtc.node.kernels.launches import Arrangement, arrange, schedule
+from mtc.node.kernels.operands import Binding, Bound, Operands
+from mtc.node.kernels.series import Series
+from mtc.node.legs import Known, Leg
+
+GUARD_BYTES = 32  # At least; larger buffers get a wider guard.
+_WIDEST_GUARD = 4096
+
+
+@dataclass(slots=True)
+class PartPlan:
+    bound: Bound
+    loaded: Loaded
+    nbytes: dict[int, Any]  # Of each pointer parameter's array, by row.
+    room: dict[int, Any]  # For each owned buffer with its guard.
+    copied: dict[int, Binding]  # What each `inout` starts as.
+    watched: dict[
+        int, Series
+    ]  # Bytes to checksum of inputs that are made in the leg and not const.
+    arrangement: Arrangement
+    grid: list[Series]
+    kept: Rows  # Whose outputs leave the device.
+    kept_count: int
+    filling: Any = 1.0  # The share of the device that each call fills.
+
+    @property
+    def count(self) -> int:
+        return self.bound.part.count
+
+
+class Plan:
+    """If `errors` isn't empty, the leg must be planned again without those rows."""
+
+    def __init__(self, leg: Leg, known: Known, loaded: list[Loaded]) -> None:
+        self.leg = leg
+        self.operands = Operands(leg, known)
+        self.errors = self.operands.errors
+        if self.errors:
+            return
+        self.geometry = Geometry(self.operands)
+        if self.errors:
+            return
+        self.parts = [self._part(index, kernel) for index, kernel in enumerate(loaded)]
+        if self.errors:
+            return
+        self.phases = schedule(leg, self.geometry, [part.arrangement for part in self.parts])
+        self.arena_bytes = sum(
+            series.total(room, part.count) for part in self.parts for room in part.room.values()
+        )
+
+    def _part(self, index: int, loaded: Loaded) -> PartPlan:
+        geometry, bound = self.geometry, self.operands.parts[index]
+        kernel, part = bound.kernel, bound.part
+        nbytes = {
+            number: geometry.size(geometry.of(binding.operands)) * parameter.dtype.base.itemsize
+            for number, (parameter, binding) in enumerate(
+                zip(kernel.parameters, bound.bindings, strict=True)
+            )
+            if parameter.pointer
+        }
+        room = {number: _with_guard(nbytes[number]) for number in kernel.owned}
+        copied = {n: source for (at, n), source in self.operands.sources.items() if at == index}
+        watched = {
+            number: np.where(binding.producers >= 0, nbytes[number], 0)
+            for number, binding in enumerate(bound.bindings)
+            if binding.producers is not None
+            and kernel.roles[number] == "input"
+            and not kernel.parameters[number].const
+        }
+        chore_bytes = sum(nbytes[number] for number in copied) + sum(watched.values())
+        arrangement = arrange(geometry, index, chore_bytes, not kernel.program.unfusable)
+        grid = geometry.launching[index].grid
+        if isinstance(grid, int):
+            dimensions = list(geometry.shapes[grid])
+        else:
+            table = ints([_three(shape) for shape in geometry.shapes])
+            dimensions = [series.compact(table[grid, axis]) for axis in range(3)]
+        kept = np.flatnonzero(self.leg.keep[part.rows])
+        plan = PartPlan(
+            bound,
+            loaded,
+            nbytes,
+            room,
+            copied,
+            watched,
+            arrangement,
+            dimensions,
+            run_of(kept),
+            len(kept),
+        )
+        self._prepare(index, plan)
+        return plan
+
+    def _prepare(self, index: int, plan: PartPlan) -> None:
+        geometry, part = self.geometry, plan.bound.part
+        block, grid, shared = geometry.launching[index]
+        shared = geometry.size(shared)
+        capacity: Any = 1
+        if isinstance(block, int) and isinstance(shared, int):
+            capacity = self._capacity(plan, block, shared, range(part.count))
+        else:
+            capacity, rows = np.ones(part.count), np.arange(part.count)
+            for key, some in groups(series.dense(block, part.count) << 20 | shared):
+                capacity[some] = self._capacity(plan, key >> 20, key % (1 << 20), rows[some])
+        blocks = geometry.size(grid)
+        plan.filling = np.minimum(blocks / capacity, 1.0)
+        if plan.bound.kernel.program.grid_sync:
+            for row in np.flatnonzero(np.broadcast_to(blocks > capacity, part.count)).tolist():
+                message = f"{part.name} synchronises its grid, so all its blocks must fit at once"
+                self.errors[part.first_row + row] = ValueError(f"{message}: use fewer")
+
+    def _capacity(self, plan: PartPlan, block: int, shared: int, rows: Iterable[int]) -> int:
+        try:
+            return plan.loaded.prepare(self.geometry.shapes[block], shared)
+        except ValueError as error:
+            self.errors.update((plan.bound.part.first_row + int(row), error) for row in rows)
+            return 1
+
+
+def _with_guard(nbytes: Any) -> Any:
+    smaller = min if isinstance(nbytes, int) else np.minimum
+    return aligned(nbytes + GUARD_BYTES + smaller(nbytes // 8, _WIDEST_GUARD))  # type: ignore[operator]
+
+
+def _three(shape: Shape | None) -> Shape:
+    return shape if type(shape) is tuple and len(shape) == 3 else (0, 0, 0)

@@ -1,0 +1,268 @@
+"""The workers of one machine."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from mtc.model.errors import SiteError
+from mtc.model.messages import Device, Joined, Order, PoolEvent, Unusable
+from mtc.model.records import Backlog
+from mtc.node import channel, discovery
+from mtc.node.process import WorkerProcess, WorkerSpec
+
+DEFAULT_SLOTS = 8
+MOST_WORKERS = 4096
+MOST_SLOTS = 128
+_FAILED_STARTS = 3
+_LOOK_SECONDS = 0.02  # Between looks for workers that have died or overrun their timeouts.
+_READABLE = int(zmq.POLLIN)
+
+
+def check_count(name: str, value: Any, least: int, most: int) -> None:
+    if value is not None and (isinstance(value, bool) or value not in range(least, most + 1)):
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def _chosen_gpus(gpus: int | Sequence[int] | None) -> list[discovery.FoundGpu]:
+    if gpus is None:
+        try:
+            return discovery.find_gpus()
+        except SiteError as error:
+            warnings.warn(f"mtc is running on the CPU. {error}", RuntimeWarning, stacklevel=2)
+            return []
+    if not isinstance(gpus, Sequence):
+        check_count("gpus", gpus, 0, MOST_WORKERS)
+    indices = list(gpus if isinstance(gpus, Sequence) else range(gpus))
+    found = discovery.find_gpus() if indices else []
+    for index in indices:
+        check_count("Each of gpus", index, 0, MOST_WORKERS)
+        if index >= len(found):
+            raise SiteError(
+                f"gpus={gpus!r} asks for GPU {index}, but {len(found)} are visible. "
+                "Run `mtc doctor`, check CUDA_VISIBLE_DEVICES, or pass gpus=0 to use the CPU."
+            )
+    return [found[index] for index in indices]
+
+
+def local_workers(
+    cpus: int | None, gpus: int | Sequence[int] | None, slots: int | None, node: str, sanitize: bool
+) -> list[WorkerSpec]:
+    check_count("cpus", cpus, 1, MOST_WORKERS)
+    check_count("slots", slots, 1, MOST_SLOTS)
+    prefix = f"{node}/" if node else ""
+    specs = [
+        WorkerSpec(
+            Device(f"{prefix}cpu:{core}", "cpu", discovery.cpu_model(), node), sanitize=sanitize
+        )
+        for core in range(cpus or discovery.usable_cores())
+    ]
+    repeats: collections.Counter[int] = collections.Counter()
+    for gpu in _chosen_gpus(0 if sanitize and gpus is None else gpus):
+        suffix = f".{repeats[gpu.index]}" if repeats[gpu.index] else ""
+        repeats[gpu.index] += 1
+        device = Device(f"{prefix}cuda:{gpu.index}{suffix}", "gpu", gpu.name, node, gpu.visible)
+        visible = {gpu.variable: gpu.visible}
+        specs.append(
+            WorkerSpec(device, "mtc.devices.gpu:Gpu", slots or DEFAULT_SLOTS, False, visible)
+        )
+    return specs
+
+
+class LocalNode:
+    """A `Pool`. Each worker starts with its first order, and again after a crash."""
+
+    def __init__(
+        self,
+        cpus: int | None = None,
+        gpus: int | Sequence[int] | None = None,
+        slots: int | None = None,
+        name: str = "",
+        *,
+        sanitize: bool = False,
+        workers: Sequence[WorkerSpec] | None = None,
+    ) -> None:
+        specs = workers or local_workers(cpus, gpus, slots, name, sanitize)
+        self._specs = {spec.device.name: spec for spec in specs}
+        self.kinds = frozenset(spec.device.kind for spec in specs)
+        self.workers: dict[str, WorkerProcess] = {}
+        self._by_identity: dict[bytes, WorkerProcess] = {}
+        self._by_pipe: dict[int, WorkerProcess] = {}
+        self._pipes = select.poll()
+        self._events: list[PoolEvent] = [Joined(spec.device) for spec in specs]
+        self._failed_starts: collections.Counter[str] = collections.Counter()
+        self._serial = itertools.count()
+        self._next_look = 0.0
+        self._socket: Any = None
+        self._pollables: list[Any] = []
+
+    def _open(self) -> None:
+        # A socket's path may have about 100 characters.
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 70 else "/tmp"
+        self._folder = Path(tempfile.mkdtemp(prefix="mtc-", dir=parent))
+        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
+        self._reaper = subprocess.Popen(
+            [*reaper, str(self._folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        _open_nodes.add(self)
+        self._address = f"ipc://{self._folder}/socket"
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
+        self._socket.bind(self._address)
+
+    def _tell_reaper(self, line: str) -> None:
+        assert self._reaper.stdin is not None
+        if self._reaper.poll() is None:
+            self._reaper.stdin.write(line.encode())
+
+    def _start(self, name: str) -> WorkerProcess:
+        if self._socket is None:
+            self._open()
+        worker = WorkerProcess(
+            self._specs[name], f"w{next(self._serial)}", self._folder, self._address
+        )
+        self._tell_reaper(f"+{worker.pid}\n")
+        self.workers[name] = self._by_identity[worker.identity] = worker
+        for pipe in worker.pipes:
+            self._by_pipe[pipe] = worker
+            self._pipes.register(pipe, select.POLLIN)
+        self._pollables = [self._socket, *self._by_pipe]
+        return worker
+
+    def send(self, order: Order) -> None:
+        try:
+            worker = self.workers.get(order.device) or self._start(order.device)
+        except OSError as error:
+            message = f"The worker for {order.device} can't start: {error}"
+            self._events.append(Unusable(order.device, SiteError(message)))
+            return
+        frames, lent = channel.encode(order)
+        worker.orders[order.number] = order, lent
+        if worker.ready:
+            self._socket.send_multipart([worker.identity, *frames], copy=False)
+        else:
+            worker.unsent.append(frames)
+
+    def pollables(self) -> Sequence[Any]:
+        return self._pollables
+
+    def patience(self) -> float | None:
+        if self._events:
+            return 0
+        return _LOOK_SECONDS if any(worker.orders for worker in self.workers.values()) else None
+
+    def poll(self, backlog: Callable[[], Backlog] = Backlog) -> list[PoolEvent]:
+        replies: list[PoolEvent] = []
+        if self._socket is not None:
+            while self._socket.get(zmq.EVENTS) & _READABLE:
+                replies += self._receive()
+            # After the replies are in and before they are passed on, so that output comes first.
+            self._read_pipes()
+        self._events += replies
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _LOOK_SECONDS
+            for name, worker in list(self.workers.items()):
+                if worker.has_ended():
+                    self._bury(name)
+                elif worker.orders:
+                    worker.enforce_timeout(now)
+        events, self._events = self._events, []
+        return events
+
+    def _receive(self) -> list[PoolEvent]:
+        identity, header, *frames = self._socket.recv_multipart(copy=False)
+        if (worker := self._by_identity.get(identity.bytes)) is None:
+            return []
+        if header.bytes == channel.READY:
+            worker.ready = True
+            self._failed_starts.pop(worker.spec.device.name, None)
+            for unsent in worker.unsent:
+                self._socket.send_multipart([worker.identity, *unsent], copy=False)
+            worker.unsent.clear()
+            return []
+        try:
+            reply = channel.decode(frames)
+        except (FileNotFoundError, PermissionError, ProcessLookupError):
+            worker.kill()  # It is dying, and its blobs are gone. Its orders will run again.
+            return []
+        if header.bytes == b"+":
+            self._socket.send_multipart([worker.identity, channel.RECEIVED])
+        if reply.running is None:
+            worker.answered(reply.number)
+        return [reply]
+
+    def _read_pipes(self) -> None:
+        for pipe, _ in self._pipes.poll(0):
+            worker = self._by_pipe[pipe]
+            if printed := worker.read(pipe):
+                self._events.append(printed)
+            elif pipe not in worker.pipes:
+                self._forget_pipe(pipe)
+                self._next_look = 0.0
+
+    def _forget_pipe(self, pipe: int) -> None:
+        del self._by_pipe[pipe]
+        self._pipes.unregister(pipe)
+        self._pollables = [self._socket, *self._by_pipe]
+
+    def _bury(self, name: str) -> None:
+        self._read_pipes()
+        worker = self.workers.pop(name)
+        del self._by_identity[worker.identity]
+        for pipe in worker.pipes:
+            self._forget_pipe(pipe)
+        crash = worker.bury()
+        self._tell_reaper(f"-{worker.pid}\n")
+        self._failed_starts[name] += not worker.ready and not crash.killed
+        if self._failed_starts[name] < _FAILED_STARTS:
+            self._events.append(crash)
+        else:
+            message = f"The worker for {name} can't start: it {crash.cause}"
+            self._events.append(Unusable(name, SiteError(message)))
+
+    def close(self) -> None:
+        if self._socket is None:
+            return
+        for worker in self.workers.values():
+            worker.kill()
+        for worker in self.workers.values():
+            worker.bury()
+            self._tell_reaper(f"-{worker.pid}\n")
+        self.workers.clear()
+        self._socket.close()
+        self._context.term()
+        self._socket = None
+        self._reaper.communicate()
+        _open_nodes.discard(self)
+
+
+_open_nodes: weakref.WeakSet[LocalNode] = weakref.WeakSet()
+
+
+def _let_go_of_reapers() -> None:
+    """A forked child that kept the pipe open would keep the parent's workers alive."""
+    for node in _open_nodes:
+        assert node._reaper.stdin is not None
+        node._reaper.stdin.close()
+    _open_nodes.clear()
+
+
+os.register_at_fork(after_in_child=_let_go_of_reapers)

@@ -1,0 +1,1 @@
+"""The state machine that decides what runs where. It has no threads, sockets or clock."""

@@ -1,0 +1,115 @@
+"""Cuts a bundle out of the graph: some ready calls, and what can follow from them alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mtc.model.indexing import NO_IDS, Array, Ints, distinct, join, locate, run_of, spread
+from mtc.scheduler.graph import Graph
+
+_NARROW = 512  # Below this width, stepping level by level costs more than scanning ahead.
+_MOST_STEPS = 48
+_WORTH_SPREADING = 0.1  # Of a bundle.
+
+
+class Cut:
+    """Takes calls out of their lanes. `shares` is the part of a bundle that each profile fills."""
+
+    def __init__(self, graph: Graph, lane: int, number: int, shares: Array) -> None:
+        self._graph = graph
+        self._calls = graph.calls
+        self._lane = lane
+        self._claim = number % 2**31
+        self._shares = shares
+        self._room = 1.0
+        self._parts: list[Ints] = []
+        self.count = 0
+
+    def ids(self) -> Ints:
+        return self._parts[0] if len(self._parts) == 1 else distinct(join(self._parts))
+
+    def seed(self, most: int) -> None:
+        queue, step = self._graph.ready[self._lane], 1024
+        while self.count < most and queue.count:
+            ids = queue.take(min(step, most - self.count))
+            waits_here = self._calls.lane[run_of(ids)] == self._lane
+            if np.count_nonzero(waits_here) < len(ids):
+                ids = ids[waits_here]
+            taken = self._take(ids, most)
+            if len(taken) < len(ids):
+                queue.put(ids[len(taken) :])
+                return
+            step *= 32
+
+    def grow(self, most: int, others_idle: bool) -> None:
+        """Add consumers, until there are `most` calls or the bundle is full."""
+        frontier = self.ids()
+        if self.count >= most or not np.count_nonzero(self._calls.chained[run_of(frontier)]):
+            return
+        self._calls.claim[frontier] = self._claim
+        seeds, window = self.count, 1024
+        for _ in range(_MOST_STEPS):
+            found = self._next_level(frontier)
+            if not len(found):
+                return
+            # The many consumers of a few producers are better shared among devices.
+            fans_out = others_idle and len(found) > 2 * seeds
+            if fans_out and self._weights(found).sum() > _WORTH_SPREADING:
+                return
+            if len(found) < _NARROW:
+                span = min(window, 64 * (most - self.count))
+                ahead = self._closed(self._waiting(found.item(0), span))
+                window = window * 8 if 64 * len(ahead) >= span else 1024
+                found = distinct(np.concatenate([found, ahead]))
+            frontier = self._take(found, most)
+            self._calls.claim[frontier] = self._claim
+            if len(frontier) < len(found) or self.count >= most:
+                return
+
+    def _weights(self, ids: Ints) -> Array:
+        return self._shares[self._calls.profile[run_of(ids)]]
+
+    def _take(self, rising: Ints, most: int) -> Ints:
+        """Take the first calls that fit. A prefix is closed, as producers have the lower ids."""
+        ids = rising[: most - self.count]
+        weights = self._weights(ids)
+        total = weights.sum()
+        if total > self._room + 1e-6:
+            fitting = int(np.cumsum(weights).searchsorted(self._room + 1e-6))
+            ids = ids[: fitting if self.count else max(fitting, 1)]
+        self._room -= total
+        if len(ids):
+            self._calls.lane[run_of(ids)] = 0
+            self._parts.append(ids)
+            self.count += len(ids)
+        return ids
+
+    def _admitted(self, lanes: Array) -> Array:
+        return self._graph.lanes.admitted(self._lane)[lanes]
+
+    def _next_level(self, frontier: Ints) -> Ints:
+        _, consumers = self._graph.consumers.of(frontier)
+        consumers = distinct(consumers[self._admitted(self._calls.lane[consumers])])
+        # Unchecked, a consumer of 100,000 calls would be examined in full by every bundle.
+        return self._closed(consumers[self._calls.waiting[consumers] <= self.count])
+
+    def _waiting(self, start: int, span: int) -> Ints:
+        window = slice(start, min(start + span, self._graph.end))
+        waiting = self._calls.waiting[window]
+        admitted = self._admitted(self._calls.lane[window])
+        return start + np.flatnonzero(admitted & (waiting > 0) & (waiting <= self.count + span))
+
+    def _closed(self, candidates: Ints) -> Ints:
+        """Those whose producers are all settled, in the bundle, or such candidates themselves."""
+        if not len(candidates):
+            return NO_IDS
+        producers, targets = self._graph.producers(candidates)
+        calls = self._calls
+        unmet = (calls.entry[producers] != 0) & (calls.claim[producers] != self._claim)
+        sources, targets = locate(candidates, producers[unmet]), targets[unmet]
+        outside = sources < 0
+        if not np.count_nonzero(outside):
+            return candidates
+        blocked = np.zeros(len(candidates), bool)
+        blocked[targets[outside]] = True
+        return candidates[~spread(blocked, sources[~outside], targets[~outside])]

@@ -1,0 +1,250 @@
+"""Turns ready calls into orders for the devices that have room."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mtc.model.indexing import NO_IDS, Ints, distinct, locate, run_of
+from mtc.model.messages import DRIVER, JOURNAL, Order, Replica
+from mtc.scheduler.bundle import Bundle
+from mtc.scheduler.costs import Costs
+from mtc.scheduler.cutting import Cut
+from mtc.scheduler.events import Settings
+from mtc.scheduler.fleet import Booking, Fleet, Seat
+from mtc.scheduler.graph import Graph
+from mtc.scheduler.health import Health
+from mtc.scheduler.lanes import Lane
+
+_MOST_IN_DRIVER = 1 << 16
+_PATIENCE = 2  # In bundle times.
+_SPOT_CHECK = 8  # A spot check is this many times smaller than a bundle.
+
+
+class Flight(NamedTuple):
+    """An order that has not been answered."""
+
+    bundle: Bundle
+    seat: Seat
+    booking: Booking
+
+
+class Dispatcher:
+    def __init__(
+        self, settings: Settings, graph: Graph, fleet: Fleet, costs: Costs, health: Health
+    ) -> None:
+        self.flights: dict[int, Flight] = {}
+        self._settings = settings
+        self._graph = graph
+        self._fleet = fleet
+        self._costs = costs
+        self._health = health
+        self._numbers = itertools.count(1)
+        self._half_placed: list[Bundle] = []
+        self._reach: dict[Lane, int] = {}
+        self._orders: list[Order] = []
+        self._now = 0.0
+
+    def dispatch(self, now: float) -> list[Order]:
+        self._now = now
+        self._place_second_replicas()
+        graph = self._graph
+        for number in [number for number, queue in graph.ready.items() if not queue.count]:
+            del graph.ready[number]
+        for number in sorted(
+            graph.ready, key=lambda n: (graph.lanes[n].urgency, graph.ready[n].first)
+        ):
+            lane, queue = graph.lanes[number], graph.ready[number]
+            if lane.where in (DRIVER, JOURNAL):
+                self._send_to_driver(number, lane)
+                continue
+            for model in self._fleet.models(*lane.kinds)[: 1 if lane.stateful else None]:
+                while queue.count and self._send_bundle(number, lane, model):
+                    pass
+        orders, self._orders = self._orders, []
+        return orders
+
+    def land(self, number: int) -> Bundle:
+        """Forget an order that was answered or lost."""
+        bundle, seat, booking = self.flights.pop(number)
+        del seat.orders[number]
+        self._fleet.book(booking, False)
+        self._fleet.refresh(seat)
+        bundle.out -= 1
+        return bundle
+
+    def learn_reach(self, lane: Lane, size: int, done: int) -> None:
+        """Grow bundles less where most of one came back undone, or the work would be quadratic."""
+        if 2 * done < size:
+            self._reach[lane] = max(2 * done, 2)
+        elif done == size and size >= self._reach.get(lane, math.inf):
+            self._reach[lane] *= 2
+
+    def _send_to_driver(self, number: int, lane: Lane) -> None:
+        cut = Cut(self._graph, number, next(self._numbers), np.zeros(self._costs.profiles))
+        cut.seed(_MOST_IN_DRIVER)
+        if cut.count:
+            cut.grow(
+                min(cut.count + self._reach.get(lane, _MOST_IN_DRIVER), _MOST_IN_DRIVER), False
+            )
+            bundle = self._bundle(lane, cut.ids())
+            self._orders.append(Order(bundle.number, lane.where, bundle.batches, bundle.imports))
+
+    def _first_seat(self, lane: Lane, model: str, brief: bool) -> tuple[Seat, Booking] | None:
+        fleet = self._fleet
+        avoid = lane.disputed_on or ()
+        if lane.stateful:
+            avoid = frozenset(itertools.islice(fleet.usable[model], 1, None))
+        elif not fleet.others_exist(model, avoid):
+            avoid = ()
+        for seat in fleet.free(model, brief, avoid):
+            if (booking := fleet.booking(seat, lane)) is not None:
+                return seat, booking
+        return None
+
+    def _send_bundle(self, number: int, lane: Lane, model: str) -> bool:
+        graph, fleet = self._graph, self._fleet
+        if lane.verify and any(b.devices[0].model == model for b in self._half_placed):
+            return False
+        queue = graph.ready[number]
+        profile = graph.calls.profile.item(queue.first)
+        some_device = next(iter(fleet.usable[model].values())).device
+        brief = self._costs.is_brief(some_device, profile) and not _runs_alone(
+            lane, some_device.kind
+        )
+        if (found := self._first_seat(lane, model, brief)) is None:
+            return False
+        seat, booking = found
+        device = seat.device
+        checked = lane.verify is True or (
+            lane.verify == "sample" and self._health.owes_check(device.name)
+        )
+        replicas = 2 if lane.verify is True else 1
+        rivals = {m: max(len(fleet.usable[m]) / replicas, 1) for m in fleet.models(*lane.kinds)}
+        chained = graph.calls.chained.item(queue.first)
+        quota = self._costs.quota(device, profile, queue.count, rivals, chained, not seat.orders)
+        if not quota.seeds:
+            return False
+
+        shares = self._costs.shares(device)
+        if checked and lane.verify == "sample":
+            shares = shares * _SPOT_CHECK
+        cut = Cut(graph, number, next(self._numbers), shares)
+        most = 1 if lane.family == "command" else lane.isolate or 2**31
+        cut.seed(min(quota.seeds, most))
+        if not cut.count:
+            return True
+        reach = min(cut.count * quota.depth, cut.count + self._reach.get(lane, math.inf), most)
+        cut.grow(int(reach), fleet.has_idle(model, besides=1 + checked))
+
+        bundle = self._bundle(lane, cut.ids())
+        verifies = {batch.task.verify(self._settings.verify) for batch in bundle.batches}
+        mixed = len({batch.task.family for batch in bundle.batches}) > 1 or len(verifies) > 1
+        mixed = mixed and device.kind == "gpu"
+        bundle.checked = checked or (mixed and any(verifies))
+        bundle.brief = brief
+        if lane.verify == "sample":
+            self._health.sampled(device.name, cut.count, bundle.checked)
+        if bundle.checked:
+            second = Replica(1, lane.by_value or lane.disputed_on is not None)
+            # An unverified function runs once, so its device must count the votes on its inputs.
+            if mixed or not fleet.others_exist(model, [device.name]):
+                self._order(bundle, seat, booking, (Replica(0, True), second))
+                return True
+            bundle.unplaced.append(second)
+            self._half_placed.append(bundle)
+        self._order(bundle, seat, booking, (Replica(0, True),))
+        self._place_second_replicas()
+        return True
+
+    def _place_second_replicas(self) -> None:
+        for bundle in self._half_placed[:]:
+            if bundle.unplaced:
+                first = bundle.devices[0]
+                avoid = [first.name] if self._fleet.others_exist(first.model, [first.name]) else []
+                for seat in self._fleet.free(first.model, bundle.brief, avoid):
+                    if (booking := self._fleet.booking(seat, bundle.lane)) is not None:
+                        self._order(bundle, seat, booking, (bundle.unplaced.pop(),))
+                        break
+            if not bundle.unplaced:
+                self._half_placed.remove(bundle)
+
+    def stranded(self) -> list[Bundle]:
+        """Bundles whose second replica has no device of its model left to run on."""
+        return [b for b in self._half_placed if not self._fleet.usable[b.devices[0].model]]
+
+    def _bundle(self, lane: Lane, ids: Ints) -> Bundle:
+        graph, rows = self._graph, run_of(ids)
+        batches = [entry.batch.only(own) for entry, own in graph.by_entry(ids)]
+        producers, targets = graph.producers(ids)
+        imported = sources = NO_IDS
+        imports = []
+        if len(producers):
+            sources = locate(ids, producers)
+            inside = sources >= 0
+            imported = distinct(producers[~inside])
+            imports = [(imported[some], values) for some, values in graph.store.gather(imported)]
+            sources, targets = sources[inside], targets[inside]
+        tries = graph.calls.tries[rows]
+        again = bool(np.count_nonzero(tries))
+        unwanted = NO_IDS
+        if not (self._settings.journal or lane.by_value):
+            holds = graph.store.holds[rows]
+            unneeded = holds < (np.bincount(sources, minlength=len(ids)) if len(sources) else 0)
+            unwanted = ids[unneeded & (tries == 0) if again else unneeded]
+        return Bundle(
+            number=next(self._numbers),
+            lane=lane,
+            cut=self._now,
+            ids=ids,
+            batches=batches,
+            imports=imports,
+            imported=imported,
+            sources=sources,
+            targets=targets,
+            unwanted=unwanted,
+            tries=tries.copy() if again else None,
+        )
+
+    def _order(
+        self, bundle: Bundle, seat: Seat, booking: Booking, replicas: tuple[Replica, ...]
+    ) -> None:
+        lane, device, number = bundle.lane, seat.device, next(self._numbers)
+        self.flights[number] = Flight(bundle, seat, booking)
+        bundle.devices.append(device)
+        bundle.out += 1
+        seat.orders[number] = bundle.brief
+        seat.warm = True
+        self._fleet.book(booking, True)
+        self._fleet.refresh(seat)
+        self._orders.append(
+            Order(
+                number,
+                device.name,
+                bundle.batches,
+                bundle.imports,
+                bundle.unwanted,
+                replicas,
+                checked=bundle.checked,
+                default_verify=self._settings.verify,
+                place=seat.place,
+                tries=bundle.tries,
+                faults=self._settings.faults,
+                # Replicas on two devices must run the same calls, so neither may stop early.
+                patience=None if bundle.checked else _PATIENCE * device.bundle_seconds,
+                timeout=lane.timeout,
+                isolated=bool(lane.isolate),
+                gpus=",".join(gpu.device.visible for gpu in booking.gpus) or None,
+            )
+        )
+
+
+def _runs_alone(lane: Lane, kind: str) -> bool:
+    """Whether its orders neither queue behind others nor have others behind them."""
+    if lane.isolate or lane.family == "command":
+        return True
+    # A GPU overlaps its orders, which would confuse the clock and race on the state.
+    return kind == "gpu" and (lane.timeout is not None or lane.stateful)

@@ -1,0 +1,136 @@
+"""A lane holds calls that may share a bundle, because they are placed and checked alike."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from mtc.model.indexing import NO_IDS, Ints, Mask, distinct, join
+from mtc.model.messages import DRIVER, JOURNAL
+from mtc.model.task import HIDDEN_FAMILIES, Task, Verify
+
+
+class Lane(NamedTuple):
+    where: str  # "cpu", "gpu", "any", DRIVER or JOURNAL.
+    family: str = ""
+    verify: Verify = False
+    tolerance: float | None = None
+    rounds_freely: bool = False
+    priority: int = 0
+    timeout: float | None = None
+    stateful: bool = False
+    cores: int = 1
+    gpu_share: float = 0.0
+    isolate: int = 0  # For suspects of a crash: the most calls in one bundle.
+    disputed_on: frozenset[str] | None = None  # For disputed calls: where they first ran.
+
+    @classmethod
+    def of(cls, task: Task, verify: Verify, has_gpu: bool, inline: bool) -> Lane:
+        options, family = task.options, task.family
+        if family in ("flow", *HIDDEN_FAMILIES) or (inline and family != "kernel"):
+            return cls(DRIVER, priority=options.priority)
+        likes_gpu = family in ("kernel", "gpu function")
+        where = options.on or ("gpu" if likes_gpu and has_gpu else "cpu")
+        if where == "any" and (task.stateful or not (has_gpu and likes_gpu)):
+            where = "gpu" if has_gpu and likes_gpu else "cpu"
+        if family == "gpu function" and where == "cpu":
+            family = "function"
+        verify = task.verify(verify)
+        return cls(
+            where,
+            family,
+            verify,
+            options.tolerance if verify else None,
+            task.rounds_freely and bool(verify),
+            options.priority,
+            options.timeout,
+            task.stateful,
+            task.cores,
+            task.gpu_share if has_gpu else 0.0,
+        )
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return ("gpu", "cpu") if self.where == "any" else (self.where,)
+
+    @property
+    def by_value(self) -> bool:
+        """Whether replicas are compared within a tolerance. The CPU rounds alike every time."""
+        return self.tolerance is not None or (self.rounds_freely and self.where != "cpu")
+
+    @property
+    def grows(self) -> bool:
+        """Whether its bundles may hold calls together with those that they wait for."""
+        if self.where in (DRIVER, JOURNAL):
+            return self.where == JOURNAL
+        return not (self.by_value or self.family == "command" or self.disputed_on is not None)
+
+    def admits(self, other: Lane) -> bool:
+        """GPU functions and kernels share bundles, so that arrays pass between them in place."""
+        if self.where == other.where == "gpu" and "gpu function" in (self.family, other.family):
+            return self == other._replace(family=self.family, verify=self.verify)
+        return self == other
+
+    @property
+    def urgency(self) -> tuple[int, bool]:
+        """Lower goes first. Reruns come early, since other calls wait for them."""
+        return -self.priority, not (self.isolate or self.disputed_on is not None)
+
+
+class Lanes:
+    """Numbers the lanes from 1."""
+
+    def __init__(self) -> None:
+        self._lanes = [Lane("")]
+        self._numbers: dict[Lane, int] = {}
+        self._admitted: dict[int, Mask] = {}
+
+    def __getitem__(self, number: int) -> Lane:
+        return self._lanes[number]
+
+    def number(self, lane: Lane) -> int:
+        if lane not in self._numbers:
+            self._numbers[lane] = len(self._lanes)
+            self._lanes.append(lane)
+            self._admitted.clear()
+        return self._numbers[lane]
+
+    def admitted(self, number: int) -> Mask:
+        """Which lanes a bundle that starts in this one may grow into."""
+        if number not in self._admitted:
+            lane = self._lanes[number]
+            self._admitted[number] = np.array([lane.grows and lane.admits(x) for x in self._lanes])
+        return self._admitted[number]
+
+
+class ReadyQueue:
+    """Calls whose producers have all committed, oldest first. Cancelled ones may linger."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._heap: list[tuple[int, int, Ints]] = []
+        self._serial = itertools.count()
+
+    @property
+    def first(self) -> int:
+        return self._heap[0][0]
+
+    def put(self, rising: Ints) -> None:
+        if len(rising):
+            heapq.heappush(self._heap, (rising.item(0), next(self._serial), rising))
+            self.count += len(rising)
+
+    def take(self, most: int) -> Ints:
+        parts = []
+        while most > 0 and self._heap:
+            ids = heapq.heappop(self._heap)[2]
+            self.count -= len(ids)
+            self.put(ids[most:])
+            parts.append(ids[:most])
+            most -= len(ids)
+        if len(parts) > 1:
+            return distinct(join(parts))
+        return parts[0] if parts else NO_IDS

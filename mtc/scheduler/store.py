@@ -1,0 +1,130 @@
+"""The outcomes of calls, each kept while a future or a consumer needs it.
+
+Only the engine's thread writes. Any thread may read the outcome of a call that it holds.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mtc.model.indexing import NO_IDS, Array, Ints, Mask, Rows, distinct, groups, run_of
+from mtc.model.values import Failure, Values
+from mtc.scheduler.pages import Pages
+
+_SLOT_BITS = 32
+_SLOT_MASK = (1 << _SLOT_BITS) - 1
+_VALUELESS = 1  # Committed, but the value stayed on the device because nobody needs it.
+_WORTH_SHRINKING = 1 << 12
+
+
+@dataclass(slots=True)
+class _Chunk:
+    values: Any  # `Values`, or a list of failures.
+    ids: Ints
+    live: int
+
+
+class Store(Pages):
+    COLUMNS: ClassVar = {"where": np.int64, "holds": np.int32, "consumed": np.bool_}
+    where: Array  # 0 until settled; then chunk and slot, negated for a failure.
+    holds: Array  # Unsettled consumers, less one once the future is dropped.
+    consumed: Array
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._chunks: dict[int, _Chunk] = {}
+        self._numbers = itertools.count(1)
+
+    def find(self, call: int) -> tuple[Values | Failure, int] | None:
+        """A call's values and its row in them, or None if it isn't settled."""
+        while True:
+            where = self.where.item(call) if call < len(self.where) else 0
+            if not where:
+                return None
+            assert where != _VALUELESS, "only a call whose future is held can be read"
+            if chunk := self._chunks.get(abs(where) >> _SLOT_BITS):  # Else it has just moved.
+                if where > 0:
+                    return chunk.values, where & _SLOT_MASK
+                return chunk.values[-where & _SLOT_MASK], 0
+
+    def settled(self, ids: Ints) -> Mask:
+        where = self.where
+        if len(ids) and ids.max() >= len(where):
+            return (ids < len(where)) & (where[np.minimum(ids, len(where) - 1)] != 0)
+        return where[ids] != 0
+
+    def failures(self, ids: Ints) -> dict[int, Failure]:
+        """The failed ones among settled calls, by position."""
+        failed = np.flatnonzero(self.where[ids] < 0)
+        found = map(self.find, ids[failed].tolist())
+        return {row: entry[0] for row, entry in zip(failed.tolist(), found, strict=True)}  # type: ignore[index, misc]
+
+    def resolve(self, ids: Ints, outputs: int | Ints) -> list[tuple[Rows, Values]]:
+        """Like `gather`, with one output of each call (0 for all of them)."""
+        if isinstance(outputs, int):
+            return [(rows, values.select(outputs)) for rows, values in self.gather(ids)]
+        positions = np.arange(len(ids))
+        return [
+            (run_of(positions[some][rows]), values)
+            for output, some in groups(outputs)
+            for rows, values in self.resolve(ids[some], output)
+        ]
+
+    def gather(self, ids: Ints) -> list[tuple[Rows, Values]]:
+        """The values of committed calls, in pieces, with the positions that each piece fills."""
+        where = self.where[ids]
+        pieces = []
+        for number, rows in groups(where >> _SLOT_BITS):
+            if (chunk := self._chunks.get(number)) is None:
+                return self.gather(ids)
+            slots = where[rows] & _SLOT_MASK
+            rising = len(slots) == 1 or not np.count_nonzero(slots[1:] <= slots[:-1])
+            pieces.append((rows, chunk.values[run_of(slots) if rising else slots]))
+        return pieces
+
+    def put(self, ids: Ints, values: Values | list[Failure] | None) -> None:
+        if values is None:
+            self.where[ids] = _VALUELESS
+            return
+        number = next(self._numbers)
+        self._chunks[number] = _Chunk(values, ids, len(ids))
+        places = np.arange(number << _SLOT_BITS, (number << _SLOT_BITS) + len(ids))
+        self.where[ids] = -places if isinstance(values, list) else places
+
+    def hold(self, producers: Ints) -> None:
+        np.add.at(self.holds, producers, np.int32(1))
+        self.consumed[producers] = True
+
+    def release(self, held: Ints, settled: Ints = NO_IDS) -> None:
+        """Take one hold off each of `held`, then free those and `settled` if they are unneeded."""
+        np.subtract.at(self.holds, held, np.int32(1))
+        ids = np.concatenate([held, settled]) if len(held) else settled
+        ids = ids[self.holds[ids] < 0]
+        if not len(ids):
+            return
+        ids = distinct(ids[self.where[ids] != 0])
+        for number, rows in groups(np.abs(self.where[ids]) >> _SLOT_BITS):
+            if chunk := self._chunks.get(number):
+                self.where[ids[rows]] = _VALUELESS
+                chunk.live -= len(ids[rows])
+                if not chunk.live:
+                    del self._chunks[number]
+                elif 2 * chunk.live <= len(chunk.ids):
+                    self._shrink(number, chunk)
+        self.retire(ids)
+
+    def _shrink(self, number: int, chunk: _Chunk) -> None:
+        """Move the survivors out, so that one held future can't keep a whole bundle alive."""
+        if isinstance(chunk.values, list):
+            return
+        if chunk.values.nbytes + chunk.ids.nbytes >= _WORTH_SHRINKING:
+            slots = np.flatnonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
+            self.put(chunk.ids[slots], chunk.values[slots].detached())
+            del self._chunks[number]
+
+    def stored_rows(self) -> int:
+        return sum(len(chunk.ids) for chunk in self._chunks.values())
