@@ -1,0 +1,99 @@
+"""Submits, watches and cancels batch jobs. Every method blocks."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+from typing import Any, Literal
+
+from parsl.jobs.states import JobState
+
+from mtc.cluster.folder import RunFolder
+from mtc.cluster.providers import provider_arguments, provider_class
+from mtc.cluster.site import Site
+from mtc.model.errors import SiteError
+
+State = Literal["queued", "running", "ended"]
+
+
+class _Shell:
+    """Stands between a Parsl provider and the commands that it runs."""
+
+    complaint = ""  # What the last command said, which some providers only log.
+    command = ""
+    rehearsing = False
+
+    def execute_wait(self, command: str, timeout: float | None = None) -> tuple[int, str, str]:
+        self.command = command
+        # Parsl prefers sacct, which can lag behind sbatch; a job missing there counts as ended.
+        if self.rehearsing or command == "sacct -X":
+            return 1, "", ""
+        code, out, err = super().execute_wait(command, timeout)  # type: ignore[misc]
+        if code and command.startswith("squeue") and "Invalid job id" in err:
+            return 0, "", ""  # It ended so long ago that Slurm has forgotten it.
+        self.complaint = f"{out}\n{err}".strip()
+        return code, out, err
+
+
+class BatchSystem:
+    def __init__(self, site: Site, folder: RunFolder, spread: bool = True) -> None:
+        self._site = site
+        self._folder = folder
+        kind = provider_class(site)
+        arguments = provider_arguments(site, spread)
+        try:
+            self._provider: Any = type(kind.__name__, (_Shell, kind), {})(**arguments)
+        except Exception as error:
+            raise SiteError(f"Parsl's {kind.__name__} can't be set up: {error}") from error
+        self._provider.script_dir = str(folder.path)
+
+    def submit(self, job: int, opening: str, command: str) -> str:
+        """Submit a job that runs `opening` and then launches `command`. Returns its id."""
+        provider = self._provider
+        provider.worker_init = opening
+        try:
+            if job_id := provider.submit(command, 1, f"mtc-{job}"):
+                return str(job_id)
+            said = provider.complaint
+        except Exception as error:
+            said = provider.complaint or str(error)
+        raise SiteError(
+            f"{self._site.system.program or self._site.scheduler} rejected the job:\n"
+            f"  {said}\nIts script is in {self._folder.path}"
+        )
+
+    def rehearse(self, job: int, opening: str, command: str) -> tuple[list[str], str]:
+        """The command that would submit a job, and the job's script."""
+        self._provider.rehearsing = True
+        try:
+            self.submit(job, opening, command)
+        except SiteError:
+            words = shlex.split(self._provider.command)
+        finally:
+            self._provider.rehearsing = False
+        with open(words[-1]) as script:
+            return words, script.read()
+
+    def states(self, ids: list[str]) -> list[State]:
+        try:
+            statuses = self._provider.status(ids)
+        except Exception as error:
+            raise SiteError(f"the state of jobs {ids} is not to be had: {error}") from error
+        return [
+            "ended" if s.terminal else "running" if s.state == JobState.RUNNING else "queued"
+            for s in statuses
+        ]
+
+    def cancel(self, ids: list[str]) -> list[str]:
+        """Returns the jobs that may still be there."""
+        try:
+            # Local ids are process ids, which may belong to someone else once they have ended.
+            ids = ids if self._site.submits else self._unended(ids)
+            if not ids or all(self._provider.cancel(ids)):
+                return []
+            return self._unended(ids)  # It is an error to cancel a job that has ended.
+        except (SiteError, subprocess.SubprocessError):
+            return ids
+
+    def _unended(self, ids: list[str]) -> list[str]:
+        return [job for job, state in zip(ids, self.states(ids), strict=True) if state != "ended"]

@@ -1,0 +1,84 @@
+"""The hub's dealings with the batch system."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from mtc.cluster import notes
+from mtc.cluster.batch import BatchSystem
+from mtc.model.errors import SiteError
+
+_TICK = 0.25
+_LONGEST_WAIT = 60.0
+
+
+class Jobs:
+    """Parsl's calls block, so they take turns on one thread, which alone touches `_ids`."""
+
+    def __init__(self, system: BatchSystem, queued: bool, tell: Callable[[Any], None]) -> None:
+        self._system = system
+        self._shortest_wait = 1.0 if queued else _TICK
+        self._loop = asyncio.get_running_loop()
+        self._tell = lambda note: self._loop.call_soon_threadsafe(tell, note)
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "mtc-jobs")
+        self._ids: dict[int, str] = {}
+        self._uncancelled: list[str] = []
+        self._last_submission = -math.inf
+        self._closing = False
+
+    def start(self, note: notes.StartJob) -> None:
+        self._last_submission = time.monotonic()
+        self._thread.submit(self._submit, note)
+
+    def end(self, job: int) -> None:
+        self._thread.submit(self._cancel, [job])
+
+    async def watch(self, with_nodes: Callable[[], Collection[int | None]]) -> None:
+        """Ask after the jobs that have no node, less often the longer that they wait."""
+        asked = -math.inf
+        while True:
+            await asyncio.sleep(_TICK)
+            now = time.monotonic()
+            wait = min(max((now - self._last_submission) / 5, self._shortest_wait), _LONGEST_WAIT)
+            if now - asked >= wait:
+                asked = now
+                await self._loop.run_in_executor(self._thread, self._look, set(with_nodes()))
+
+    def cancel_all(self) -> concurrent.futures.Future[None]:
+        """One that is just being submitted included."""
+        self._closing = True
+        return self._thread.submit(lambda: self._cancel(list(self._ids)))
+
+    async def close(self) -> list[str]:
+        """Returns the jobs that could not be cancelled."""
+        await asyncio.wrap_future(self.cancel_all())
+        return self._uncancelled
+
+    def _submit(self, note: notes.StartJob) -> None:
+        if self._closing:
+            return
+        try:
+            self._ids[note.job] = job_id = self._system.submit(*note)
+        except SiteError as error:
+            self._tell(notes.JobRejected(note.job, str(error)))
+        else:
+            self._tell(notes.JobAccepted(note.job, job_id))
+
+    def _cancel(self, jobs: list[int]) -> None:
+        ids = self._uncancelled + [self._ids.pop(job) for job in jobs if job in self._ids]
+        self._uncancelled = self._system.cancel(ids)
+
+    def _look(self, with_nodes: set[int | None]) -> None:
+        unseen = {job: job_id for job, job_id in self._ids.items() if job not in with_nodes}
+        if not unseen or self._closing:
+            return
+        with contextlib.suppress(SiteError):  # A busy batch system is asked again later.
+            for job, state in zip(unseen, self._system.states([*unseen.values()]), strict=True):
+                if state != "queued":
+                    self._tell(notes.JobEnded(job) if state == "ended" else notes.JobRunning(job))
