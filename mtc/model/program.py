@@ -25,6 +25,23 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Jit:
+    """What a program made from a Python function has besides its text, which is LLVM IR."""
+
+    ranks: tuple[tuple[int, int], ...]  # Each array parameter's number, and how many axes it has.
+    externals: tuple[str, ...]  # The functions that its wrapper must supply.
+    errors: dict[int, tuple[type[BaseException], tuple[Any, ...], str]]  # Type, arguments, place.
+
+    def error(self, code: int) -> BaseException:
+        """The exception of a call that ended with this code."""
+        kind, arguments, place = self.errors.get(code, (RuntimeError, ("the call failed",), ""))
+        error = kind(*arguments)
+        if place:
+            error.add_note(place)
+        return error
+
+
+@dataclass(frozen=True)
 class Program:
     """A kernel's device code, self-contained, so that a worker needs none of the user's files."""
 
@@ -40,3 +57,4 @@ class Program:
     stateful: bool = False  # Uses mutable `__device__` variables.
     grid_sync: bool = False
     unfusable: str | None = None  # Why each call needs a launch of its own.
+    jit: Jit | None = None
