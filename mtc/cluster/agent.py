@@ -19,6 +19,7 @@ from distributed.utils import get_ip
 from mtc.cluster import servers, tls
 from mtc.cluster.folder import RunFolder
 from mtc.cluster.host import Host
+from mtc.cluster.link import first_of
 
 _CONNECT_SECONDS = 30
 
@@ -75,10 +76,8 @@ async def serve(folder: RunFolder, job: int, scratch: str) -> str:
     except TimeoutError:
         return f"the driver never connected to {worker.address}; is a firewall in the way?"
     terminated = asyncio.Event()
-    # Nothing more is reported after SIGTERM, since the node's own workers are getting it too.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
-    endings = [asyncio.create_task(wait) for wait in (worker.finished(), terminated.wait())]
-    await asyncio.wait([host.closed, *endings], return_when=asyncio.FIRST_COMPLETED)
+    await first_of(asyncio.shield(host.closed), worker.finished(), terminated.wait())
     await host.close("its job was ended" if terminated.is_set() else "the driver is gone")
     await asyncio.sleep(0.05)  # Lets the last answers leave.
     return host.closed.result()

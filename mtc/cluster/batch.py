@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shlex
 import subprocess
+import textwrap
 from typing import Any, Literal
 
 from parsl.jobs.states import JobState
+from parsl.providers.cluster_provider import ClusterProvider
 
 from mtc.cluster.folder import RunFolder
 from mtc.cluster.providers import provider_arguments, provider_class
@@ -16,7 +18,7 @@ from mtc.model.errors import SiteError
 State = Literal["queued", "running", "ended"]
 
 
-class _Shell:
+class _Shell(ClusterProvider):
     """Stands between a Parsl provider and the commands that it runs."""
 
     complaint = ""  # What the last command said, which some providers only log.
@@ -24,11 +26,11 @@ class _Shell:
     rehearsing = False
 
     def execute_wait(self, command: str, timeout: float | None = None) -> tuple[int, str, str]:
-        self.command = command
+        self.command, self.complaint = command, ""
         # Parsl prefers sacct, which can lag behind sbatch; a job missing there counts as ended.
         if self.rehearsing or command == "sacct -X":
             return 1, "", ""
-        code, out, err = super().execute_wait(command, timeout)  # type: ignore[misc]
+        code, out, err = super().execute_wait(command, timeout)
         if code and command.startswith("squeue") and "Invalid job id" in err:
             return 0, "", ""  # It ended so long ago that Slurm has forgotten it.
         self.complaint = f"{out}\n{err}".strip()
@@ -41,8 +43,10 @@ class BatchSystem:
         self._folder = folder
         kind = provider_class(site)
         arguments = provider_arguments(site, spread)
+        if issubclass(kind, ClusterProvider):
+            kind = type(kind.__name__, (kind, _Shell), {})  # In this order, `super()` finds it too.
         try:
-            self._provider: Any = type(kind.__name__, (_Shell, kind), {})(**arguments)
+            self._provider: Any = kind(**arguments)
         except Exception as error:
             raise SiteError(f"Parsl's {kind.__name__} can't be set up: {error}") from error
         self._provider.script_dir = str(folder.path)
@@ -54,12 +58,13 @@ class BatchSystem:
         try:
             if job_id := provider.submit(command, 1, f"mtc-{job}"):
                 return str(job_id)
-            said = provider.complaint
+            said = "it gave no job id"
         except Exception as error:
-            said = provider.complaint or str(error)
+            said = str(error)
+        said = textwrap.indent(getattr(provider, "complaint", "") or said, "  ")
         raise SiteError(
             f"{self._site.system.program or self._site.scheduler} rejected the job:\n"
-            f"  {said}\nIts script is in {self._folder.path}"
+            f"{said}\nIts script is in {self._folder.path}"
         )
 
     def rehearse(self, job: int, opening: str, command: str) -> tuple[list[str], str]:

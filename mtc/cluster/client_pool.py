@@ -6,8 +6,7 @@ import asyncio
 import concurrent.futures
 import time
 from collections.abc import Callable
-
-import distributed
+from typing import Any
 
 from mtc.cluster import notes
 from mtc.cluster.hub import Hub
@@ -27,7 +26,7 @@ _QUIET_SECONDS = 5.0  # With no worker for this long, say what the run is waitin
 class ClientPool(ClusterPool):
     """Its hub runs on the client's own event loop. The cluster is left as it was found."""
 
-    def __init__(self, client: distributed.Client, demand: Demand) -> None:
+    def __init__(self, client: Any, demand: Demand) -> None:
         if client.asynchronous or client.status != "running":
             raise SiteError(f"site needs a running Dask client that is not asynchronous: {client}")
         super().__init__()

@@ -64,13 +64,16 @@ class RunFolder:
     def log(self, job: int) -> Path:
         return self.path / f"job-{job}.log"
 
+    def node_script(self, job: int) -> Path:
+        return self.path / f"job-{job}.sh"
+
     def start_stamp(self, job: int) -> Path:
         """Holds the time from which the job's walltime counts."""
         return self.path / f"job-{job}.started"
 
     def pilot(self, site: Site, job: int) -> tuple[str, str]:
         """Write what each node of a job runs. Returns the job's first lines and that command."""
-        script = self.path / f"job-{job}.sh"
+        script = self.node_script(job)
         agent = [python_of(site), "-P", "-m", "mtc.cluster.agent", str(self.path), str(job)]
         lines = [f"exec >>{self.log(job)} 2>&1", *setup_lines(site), f"exec {shlex.join(agent)}"]
         script.write_text("\n".join(lines) + "\n")
@@ -94,7 +97,7 @@ class RunFolder:
             return f"It wrote nothing to its log, {self.log(job)}"
         return f"Its log is {self.log(job)}, which ends:\n{''.join(lines)}".rstrip()
 
-    def finish(self, keep_logs: bool) -> None:
+    def close(self, keep_logs: bool = False) -> None:
         self.credentials.unlink(missing_ok=True)
         if not keep_logs:
             shutil.rmtree(self.path, ignore_errors=True)  # Jobs that are ending may still write.

@@ -69,6 +69,7 @@ class Host:
         self._loop = asyncio.get_running_loop()
         self._runner: _Runner | None = None
         self._outbox: list[Frames] = []
+        self._closing = False
         self._news = asyncio.Event()
         self._heard = time.monotonic()
         self._watchdog = asyncio.create_task(self._expire(lease))
@@ -117,8 +118,9 @@ class Host:
         self._loop.call_soon_threadsafe(lambda: self._loop.create_task(self.close(why)))
 
     def _enqueue(self, frames: Frames) -> None:
-        self._outbox.append(frames)
-        self._news.set()
+        if not self._closing:  # Or else it may tell of workers that the job's end has killed.
+            self._outbox.append(frames)
+            self._news.set()
 
     async def _expire(self, lease: float) -> None:
         while (left := self._heard + lease - time.monotonic()) > 0:
@@ -131,9 +133,10 @@ class Host:
         del self._worker.handlers[self._operation]
 
     async def close(self, why: str) -> None:
+        self._closing = True
         if self._runner:
             self._runner.post(None)
-            await asyncio.wrap_future(self._runner.ended)
+            await asyncio.shield(asyncio.wrap_future(self._runner.ended))
         if not self.closed.done():
             self.closed.set_result(why)
         self._outbox.clear()

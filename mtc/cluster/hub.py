@@ -18,6 +18,7 @@ from mtc.model.errors import SiteError
 
 Members = Callable[[], Awaitable[Iterable[str]]]
 
+_READABLE = int(zmq.POLLIN)
 _CENSUS_SECONDS = 0.1
 _REJOIN_SECONDS = 5.0
 
@@ -44,7 +45,7 @@ class Hub:
         self._greeting: set[int] = set()
         self._loop = asyncio.get_running_loop()
         self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.DEALER)
+        self._socket: Any = self._context.socket(zmq.DEALER)
         self._socket.hwm = 0
         self._socket.connect(endpoint)
         self._loop.add_reader(self._socket.FD, self._read)
@@ -88,7 +89,7 @@ class Hub:
         self._context.destroy(linger=0)
 
     def _read(self) -> None:
-        while not self._socket.closed and self._socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+        while not self._socket.closed and self._socket.get(zmq.EVENTS) & _READABLE:
             head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
             note = pickle.loads(head)
             if not isinstance(note, notes.Outbound):

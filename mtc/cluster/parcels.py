@@ -73,7 +73,7 @@ def _on_node(*arguments: Any) -> Any:
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, reduce: Callable[[Any], Any]) -> None:
-        self.reducer_override = reduce  # type: ignore[method-assign,assignment]
+        self.reducer_override = reduce  # type: ignore[method-assign]
         super().__init__(file, 5)
 
 

@@ -102,7 +102,7 @@ class ClusterPool:
             while not (self.nodes and self._greeted and self._expects_no_more()):
                 if self._failure:
                     raise self._failure
-                self._socket.poll(TICK * 1000)
+                self._socket.poll(int(TICK * 1000))
                 self._listen()
                 self._tend(Backlog)
         except BaseException:

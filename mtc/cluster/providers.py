@@ -22,7 +22,7 @@ _PLAIN_LAUNCHERS = {
     "jsrun": launchers.JsrunLauncher,
 }
 
-# A job's host list names a host once for each of its slots, and a node is started once for each host.
+# A job's host list names a host once for each of its slots, but a host is one node.
 _PBS_HOST_INDICES = "awk '!seen[$0]++ {print NR - 1}' \"$PBS_NODEFILE\""
 _LSF_HOSTS = "$(printf '%s %s\\n' $LSB_MCPU_HOSTS | awk '!seen[$1]++ {print $1}' | xargs)"
 

@@ -48,7 +48,7 @@ class _Job:
     round: int  # Jobs that fail together count as one strike.
     since: float  # When it was last submitted, joined or busy.
     name: str = "the job"
-    started: float | None = None
+    started: float = math.inf
     ends: float = math.inf
     nodes: set[str] = field(default_factory=set)
     joined: int = 0
@@ -112,8 +112,8 @@ class Scaler:
             self._strike(state, message, None, at_once=not self._accepted)
 
     def running(self, job: int, now: float) -> None:
-        if (state := self.jobs.get(job)) and state.started is None:
-            state.started = now
+        if state := self.jobs.get(job):
+            state.started = min(state.started, now)
 
     def ended(self, job: int) -> None:
         """The batch system no longer has the job. Nodes that still answer know better."""
@@ -185,13 +185,11 @@ class Scaler:
         site, state = self._site, self.jobs[job]
         if busy or (wanted and not state.joined):
             state.since = now
-        if state.started is not None and not state.joined:
-            if now - state.started > site.start_timeout:
-                waited = format_duration(site.start_timeout)
-                self._lose(job, f"has run for {waited} (start_timeout), but no node has joined")
-                return
         self._count_nodes(job, state, now)
-        if now >= state.ends:
+        if not state.joined and now - state.started > site.start_timeout:
+            waited = format_duration(site.start_timeout)
+            self._lose(job, f"has run for {waited} (start_timeout), but no node has joined")
+        elif now >= state.ends:
             self._lose(job, "reached its walltime")
         elif state.draining:
             if not busy:

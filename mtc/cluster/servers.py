@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import distributed
 
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     # Links find lost nodes sooner, and no Dask task ever runs, so nothing needs watching.
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.idle-timeout": None,

@@ -52,7 +52,7 @@ _LONGEST_DRAIN = 300.0
 
 
 def word(text: str) -> str:
-    """Parsl puts values into shell commands unquoted, so they may hold nothing that a shell reads."""
+    """Parsl puts values into shell commands unquoted, so nothing in them may be special."""
     if not re.fullmatch(r"[\w@/][\w@/.:,+=-]*", text, re.ASCII):
         raise ValueError(f"{text!r} must be one word of letters, digits and _ @ / . : , + = -")
     return text
@@ -181,6 +181,14 @@ def load_site(site: str | os.PathLike[str]) -> Site:
         problems = loaded.conflicts()
     except pydantic.ValidationError as error:
         problems = {str(detail["loc"][0]): _explain(detail) for detail in error.errors()}
+    if not problems and loaded.submits and (loaded.provider_options or not loaded.system.launcher):
+        from mtc.cluster.providers import provider_arguments  # Only Parsl knows what these take.
+
+        try:
+            provider_arguments(loaded, spread=True)
+        except SiteError as error:
+            key, _, text = str(error).partition(": ")
+            problems = {key: text}
     if problems:
         lines = (f"{sources.get(key, path)}: {key}: {text}" for key, text in problems.items())
         raise SiteError("\n".join(lines))

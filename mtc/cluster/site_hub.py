@@ -82,7 +82,7 @@ def main() -> None:
         code = 2
     finally:
         if os.getppid() != charter.driver:
-            charter.folder.finish(keep_logs=charter.site.submits)
+            charter.folder.close(keep_logs=charter.site.submits)
             shutil.rmtree(Path(charter.endpoint.removeprefix("ipc://")).parent, ignore_errors=True)
     os._exit(code)  # Nodes take the loss of their connection as the order to end.
 

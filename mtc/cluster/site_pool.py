@@ -82,7 +82,7 @@ class SitePool(ClusterPool):
             self.hub.wait(_CLOSE_SECONDS)
         if self.folder.farewell.exists() and self._failure is None:
             log.warning("mtc: %s", self.folder.farewell.read_text())
-        self.folder.finish(keep_logs=self._site.submits or self._troubled)
+        self.folder.close(keep_logs=self._site.submits or self._troubled)
         super().close()
 
     def _expects_no_more(self) -> bool:
