@@ -14,6 +14,8 @@ from mtc.compiler.traits import check_support, lockstep_names, lockstep_stores
 
 _INLINE = frozenset({"inline", "__inline__", "__inline", "__forceinline__"})
 _NOINLINE = "__attribute__((noinline))"
+_SPACES = ("__host__", "__device__")
+_DROPPED = ("__grid_constant__", "register")
 _DROPPED_WITH_ARGUMENTS = frozenset({"__launch_bounds__", "__maxnreg__", "_Pragma"})
 # Macros by which a source configures the toolkit's headers.
 _SETTINGS = ("NDEBUG", "__CUDA_NO_", "CUDA_NO_", "_CG_", "CCCL_")
@@ -85,15 +87,21 @@ def _without(tokens: list[Token], words: frozenset[str]) -> list[Token]:
 
 def _without_hints(tokens: list[Token]) -> Iterator[Token]:
     """Hints that suit only a real `__global__` function go; `_Pragma` becomes a directive."""
-    skip_to = 0
+    skip_to, on_lambda = 0, False
     for index, token in enumerate(tokens):
         if token.text in _DROPPED_WITH_ARGUMENTS and text_at(tokens, index + 1) == "(":
             skip_to = closing(tokens, index + 1) + 1
             if text_at(tokens, index + 2).startswith('"unroll'):
                 pragma = "#pragma " + tokens[index + 2].text.strip('"')
                 yield Token(pragma, "directive", token.file, token.line)
-        if index >= skip_to and token.text not in ("__grid_constant__", "register"):
+        # NVRTC wants lambdas unmarked.
+        on_lambda = token.text in _SPACES and (on_lambda or _ends_captures(tokens, index - 1))
+        if index >= skip_to and not on_lambda and token.text not in _DROPPED:
             yield token
+
+
+def _ends_captures(tokens: list[Token], index: int) -> bool:
+    return text_at(tokens, index) == "]" and text_at(tokens, index - 1) != "]"
 
 
 def _inlined(tokens: list[Token], head: frozenset[str]) -> list[Token]:

@@ -39,7 +39,6 @@ def compile_source(source: str, flags: Flags, architecture: str) -> bytes:
     options += [
         f"-O{flags.optimization}",
         "-Wno-narrowing",
-       
         f"-I{INCLUDE}",
     ]
     options += [f"-I{path.parent.parent / 'include'}"]

@@ -51,8 +51,8 @@ def load_library(source: str, flags: Flags, identity: str) -> ctypes.CDLL:
     if flags.sanitizers:
         if "address" in flags.sanitizers and not hasattr(ctypes.CDLL(None), "__asan_init"):
             raise CompileError(
-                "A kernel built with -fsanitize=address needs a process that was started with "
-                "mtc.compiler.sanitizer_environment()."
+                "A kernel built with -fsanitize=address needs workers that were started for it. "
+                "Use Engine(sanitize=True)."
             )
         options += ["-O1", "-g", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
         options += [f"-fsanitize={','.join(flags.sanitizers)}"]

@@ -80,4 +80,9 @@ def _failure(log: str, architecture: str) -> CompileError:
             f"NVRTC {toolchain().version} can't compile for {architecture}. Older GPUs need "
             "mtc's cuda12 extra, and the newest need cuda13."
         )
+    if "uses too much shared data" in log:
+        log = (
+            f"{log.rstrip(chr(0))}A launch needs about 200 bytes of the 48 KiB of static shared "
+            "memory for itself. Make an array `extern __shared__` and give shared_bytes."
+        )
     return failure("NVRTC", log)

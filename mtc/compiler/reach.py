@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,9 @@ from mtc.compiler.tokens import Token, closing, outermost, text_at
 _ON_DEVICE = frozenset({"__device__", "__constant__", "__shared__", "__managed__", "constexpr"})
 _HOST_SIGNS = frozenset({"cudaMalloc", "cudaMemcpy", "cudaFree", "cudaStream_t", "__host__"})
 _HOST_HEADERS = frozenset({"iostream", "memory", "stdexcept", "string", "vector"})
-_TOOLKIT_NAMESPACES = frozenset({"std", "cooperative_groups", "cub", "nvcuda", "wmma", "thrust"})
+_TOOLKIT_NAMESPACES = frozenset(
+    {"std", "cooperative_groups", "cub", "nvcuda", "wmma", "thrust", "cuda"}
+)
 # Methods that the language or a library calls without the source naming them.
 _CALLED_UNSEEN = frozenset({"operator", "begin", "end", "get", "real", "imag"})
 
@@ -41,7 +43,9 @@ def reachable(
 ) -> list[Declaration]:
     """The kernel and all that it or the names in `roots` need, in their original order."""
     for_nvcc = _is_written_for_nvcc(declarations, headers)
-    candidates = [each for each in declarations if _is_device_code(each, for_nvcc)]
+    useless = _for_foreign_types(declarations)
+    kernel = [each for each in kernel if each not in useless] or kernel
+    candidates = [e for e in declarations if _is_device_code(e, for_nvcc) and e not in useless]
     types = {name for each in candidates if each.kind == "type" for name in each.names}
     found = [_Piece(each.tokens, set()) for each in kernel]
     found += [piece for each in candidates for piece in _pieces(each, types, for_nvcc)]
@@ -140,6 +144,38 @@ def _method_name(member: list[Token]) -> str | None:
                 return None
             return before if member[index - 1].kind == "name" else "operator"
     return None
+
+
+def _for_foreign_types(declarations: list[Declaration]) -> set[Declaration]:
+    """Specialisations and overloads for the types of a library that isn't here, like `at::Half`."""
+    counts = Counter(name for each in declarations for name in each.names)
+    known = {*counts, *_TOOLKIT_NAMESPACES}
+    aliases: set[str] = set()
+
+    def is_foreign(tokens: list[Token]) -> bool:
+        return any(
+            token.text in aliases
+            or (_starts_qualified_name(tokens, index) and token.text not in known)
+            for index, token in enumerate(tokens)
+        )
+
+    result = set()
+    for each in declarations:
+        tokens = each.tokens
+        if tokens[0].text == "template" and text_at(tokens, 2) != ">":
+            continue
+        body = next((i for i in outermost(tokens) if tokens[i].text == "{"), len(tokens))
+        if is_foreign(tokens[:body]):
+            if tokens[0].text in ("using", "typedef"):
+                aliases.update(each.names)
+            elif any(counts[name] > 1 for name in each.names):
+                result.add(each)
+    return result
+
+
+def _starts_qualified_name(tokens: list[Token], index: int) -> bool:
+    is_joined = text_at(tokens, index + 1) == "::" and not tokens[index + 1].space
+    return is_joined and tokens[index].kind == "name" and text_at(tokens, index - 1) != "::"
 
 
 def _sets_the_scene(declaration: Declaration, namespaces: set[str]) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mtc.compiler import describe
+
 
 @dataclass
 class Case:
@@ -20,6 +22,9 @@ class Case:
     constants: dict = field(default_factory=dict)
     tolerance: float = 0
     nvidia_only: bool = False
+
+    def program(self):
+        return describe(self.source, self.name, constants=self.constants)
 
     def check(self, result):
         assert result.dtype == self.expected.dtype
@@ -108,6 +113,46 @@ CASES = {
         }""",
         ints([8] * 64),
         {"time": 7},
+    ),
+    "part of a PyTorch extension": Case(
+        """
+        #include <torch/extension.h>
+        using fp16 = at::Half;
+        template <class T> struct Wider { using type = double; };
+        template <> struct Wider<c10::BFloat16> { using type = float; };
+        __device__ int twice(int x) { return 2 * x; }
+        __device__ fp16 twice(fp16 x) { return x + x; }
+        template <class T> __global__ void k(T* out) {
+          auto wide = [] __host__ __device__ (T x) { return typename Wider<T>::type(x); };
+          out[threadIdx.x] = twice(wide(threadIdx.x));
+        }
+        template <> __global__ void k<fp16>(fp16* out) {}
+        void run(torch::Tensor t) { k<int><<<1, 64>>>(t.data_ptr<int>()); }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }""",
+        ints(2 * T),
+        name="k<int>",
+    ),
+    "standard library": Case(
+        """
+        #include <algorithm>
+        #include <array>
+        #include <cstdint>
+        #include <tuple>
+        #include <type_traits>
+        using std::min;
+        template <class T> __device__ std::enable_if_t<std::is_integral_v<T>, T> next(T x) {
+          return x + 1;
+        }
+        __global__ void k(std::int32_t n, int* out) {
+          std::array<int, 2> both = {n, next(n)};
+          std::swap(both[0], both[1]);
+          auto pair = std::make_pair(both[0], std::clamp(both[1], 0, 3));
+          auto all = std::make_tuple(pair.first, pair.second, min(n, 1));
+          out[0] = std::get<0>(all), out[1] = std::get<1>(all), out[2] = std::get<2>(all);
+        }""",
+        ints([6, 3, 1]),
+        {"n": 5},
+        block=1,
     ),
     "classes": Case(
         """
@@ -451,3 +496,4 @@ CASES = {
         nvidia_only=True,
     ),
 }
+PORTABLE = [name for name, case in CASES.items() if not case.nvidia_only]

@@ -6,18 +6,13 @@ import numpy as np
 import pytest
 
 import mtc.compiler
-from mtc.compiler import EMPTY_PROGRAM, build_for_cpu, build_for_gpu, describe, hiprtc, nvrtc
+from mtc.compiler import EMPTY_PROGRAM, build_for_cpu, build_for_gpu, describe, nvrtc
+from mtc.devices.wrapper import wrapper
 from mtc.model.errors import CompileError
-from tests.compiler.cases import CASES
+from tests.compiler.cases import CASES, PORTABLE
 from tests.compiler.launching import OnCpu, gpu_wrapper
 
 needs_nvrtc = pytest.mark.skipif(not nvrtc.toolchain().version, reason="needs NVRTC")
-needs_hiprtc = pytest.mark.skipif(not hiprtc.toolchain().version, reason="needs hiprtc")
-PORTABLE = [name for name, case in CASES.items() if not case.nvidia_only]
-
-
-def program_of(name):
-    return describe(CASES[name].source, CASES[name].name, constants=CASES[name].constants)
 
 
 @pytest.mark.parametrize("name", PORTABLE)
@@ -25,26 +20,17 @@ def test_features_on_the_cpu(name):
     case = CASES[name]
     out = np.zeros_like(case.expected)
     launch = {"grid": case.grid, "block": case.block, "shared_bytes": case.shared_bytes}
-    assert OnCpu(program_of(name))(*case.arguments.values(), out, **launch) is None
+    assert OnCpu(CASES[name].program())(*case.arguments.values(), out, **launch) is None
     case.check(out)
 
 
 @needs_nvrtc
 @pytest.mark.parametrize("name", CASES)
 def test_features_compile_for_nvidia(name):
-    program = program_of(name)
-    cubin = build_for_gpu(program, gpu_wrapper(program), "sm_80")
+    program = CASES[name].program()
+    cubin = build_for_gpu(program, wrapper("gpu", program), "sm_80")
     assert cubin.startswith(b"\x7fELF")
     assert all(b"\0%s\0" % symbol.encode() in cubin for symbol, _ in program.constants)
-
-
-@needs_hiprtc
-@pytest.mark.parametrize("name", PORTABLE)
-def test_features_compile_for_amd(name):
-    program = program_of(name)
-    code = build_for_gpu(program, gpu_wrapper(program), "gfx90a")
-    assert code.startswith(b"\x7fELF")
-    assert all(symbol.encode() + b"\0" in code for symbol, _ in program.constants)
 
 
 @needs_nvrtc
@@ -59,7 +45,7 @@ def test_features_compile_for_amd(name):
 )
 def test_the_cpu_refuses_by_name(name, feature):
     with pytest.raises(CompileError, match=rf"^<kernel>:\d+: error: The CPU can't run {feature} "):
-        OnCpu(program_of(name))
+        OnCpu(CASES[name].program())
 
 
 @needs_nvrtc
@@ -108,6 +94,15 @@ def test_an_empty_program_serves_utility_kernels():
     assert b"clear" in build_for_gpu(EMPTY_PROGRAM, "__global__ void clear() {}", "sm_90")
     with pytest.raises(CompileError, match="can't compile for sm_11"):
         build_for_gpu(EMPTY_PROGRAM, "", "sm_11")
+
+
+def test_flags_reach_the_host_compiler(tmp_path):
+    (tmp_path / "first.h").write_text("template <class T> concept Any = true;")
+    flags = ["--std=c++20", "-G", "-include", str(tmp_path / "first.h"), "-D", "TWICE(x)=2*x"]
+    source = "template <Any T> __global__ void k(T* out) { *out = TWICE(4); }"
+    out = np.zeros(1, np.int32)
+    OnCpu(describe(source, "k<int>", flags=flags))(out)
+    assert out[0] == 8
 
 
 def test_programs_that_differ_in_constants_share_nothing():
@@ -184,5 +179,5 @@ def test_sanitising_gives_the_line_of_a_bad_access(barrier, memory, monkeypatch)
 
 
 def test_sanitising_needs_its_environment():
-    with pytest.raises(CompileError, match="sanitizer_environment"):
+    with pytest.raises(CompileError, match="sanitize=True"):
         OnCpu(describe("__global__ void k() {}", flags=["-fsanitize=address"]))

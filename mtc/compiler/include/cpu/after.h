@@ -1,5 +1,6 @@
 // Follows a kernel on the CPU.
 #pragma once
+#pragma pack()
 
 #undef printf
 #undef __CUDA_ARCH__

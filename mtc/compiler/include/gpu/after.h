@@ -1,5 +1,6 @@
 // Follows a kernel on a GPU, and gives the wrapper back what before.h took.
 #pragma once
+#pragma pack()
 
 #undef blockIdx
 #undef gridDim

@@ -1,0 +1,217 @@
+"""Has Numba compile a function, and makes one self-contained LLVM module of the result."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaDebugInfoWarning, NumbaError, UnsupportedBytecodeError
+from numba.np.numpy_support import as_dtype
+
+from mtc.compiler.jit import complaints, externals, generators, modules
+from mtc.compiler.jit.annotations import Signature
+from mtc.compiler.jit.helpers import Copies
+from mtc.model.errors import CompileError
+from mtc.model.values import OUTPUT_MASK
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_MOST_GUESSES = 40
+_MOST_GUESSED_AXES = 4
+# Nothing is allocated, so nothing needs counting.
+_NO_COUNTING = """
+define void @NRT_incref(ptr %0) { ret void }
+define void @NRT_decref(ptr %0) { ret void }
+"""
+
+
+class Lowered(NamedTuple):
+    text: str
+    ranks: tuple[int, ...]  # Of each input; 0 for a scalar.
+    outputs: dict[str, str]  # Names and dtypes.
+    externals: tuple[str, ...]
+    errors: dict[int, bytes]  # Pickled: the class, its arguments and its place.
+
+
+def lower(function: Any, signature: Signature) -> Lowered:
+    with _portable():
+        copies = Copies(with_lines=False)
+        ranks, compiled = _compile(function, copies, signature)
+        outputs = _outputs(function, compiled.signature.return_type, signature)
+        _refuse_escaping_generators(copies)
+        module = _module(compiled, list(outputs.values()))
+        if refused := complaints.refused_symbols(module):
+            copies = Copies(with_lines=True)
+            compiled = copies.dispatcher(function).get_compile_result(compiled.signature.args)
+            text = str(_module(compiled, list(outputs.values())))
+            functions = [each.py_func for each in copies.dispatchers.values()]
+            raise complaints.about_symbols(functions, refused, text)
+    needed = modules.undefined(module)
+    for name in externals.SUPPLIED.intersection(needed):
+        module.get_function(name).name = name.replace("numba_", "mtc_")
+    text = str(module)
+    dtypes = {name: dtype.str for name, dtype in outputs.items()}
+    errors = _errors(compiled.library.get_llvm_str())
+    return Lowered(text, ranks, dtypes, tuple(modules.undefined(module)), errors)
+
+
+@contextlib.contextmanager
+def _portable() -> Iterator[None]:
+    """Workers vectorise for their own devices. Numba's settings are global, as its lock is."""
+    wanted = {"LOOP_VECTORIZE": 0, "SLP_VECTORIZE": 0, "DISABLE_JIT": 0, "BOUNDSCHECK": None}
+    with global_compiler_lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NumbaDebugInfoWarning)
+        before = {name: getattr(numba.config, name) for name in wanted}
+        vars(numba.config).update(wanted)
+        try:
+            yield
+        finally:
+            vars(numba.config).update(before)
+
+
+def _compile(function: Any, copies: Copies, signature: Signature) -> tuple[tuple[int, ...], Any]:
+    """Where annotations leave it open, arrays get the fewest axes with which the code compiles."""
+    failures = []
+    for ranks in itertools.islice(_guesses([each.rank for each in signature.inputs]), _MOST_GUESSES):
+        elements = [numba.from_dtype(each.parameter.dtype) for each in signature.inputs]
+        arguments = tuple(
+            types.Array(element, rank, "C", readonly=True) if rank else element
+            for element, rank in zip(elements, ranks, strict=True)
+        )
+        try:
+            dispatcher = copies.dispatcher(function)
+            dispatcher.compile(arguments)
+            return ranks, dispatcher.overloads[arguments]
+        except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
+            failures.append(error)
+    functions = [each.py_func for each in copies.dispatchers.values()]
+    raise complaints.about_numba(functions, failures) from None
+
+
+def _guesses(ranks: Sequence[int | None]) -> Iterator[tuple[int, ...]]:
+    unknown = [index for index, rank in enumerate(ranks) if rank is None]
+    for extra in range((_MOST_GUESSED_AXES - 1) * len(unknown) + 1):
+        for raised in itertools.combinations_with_replacement(unknown, extra):
+            if all(raised.count(index) < _MOST_GUESSED_AXES for index in raised):
+                yield tuple(1 + raised.count(i) if r is None else r for i, r in enumerate(ranks))
+
+
+def _outputs(function: Any, returned: Any, signature: Signature) -> dict[str, np.dtype[Any]]:
+    def refusal(problem: str) -> CompileError:
+        return complaints.about_returning(function, f"it returns {returned}, but {problem}")
+
+    several = isinstance(returned, types.BaseTuple)
+    items = [types.unliteral(item) for item in (returned if several else [returned])]
+    if not all(isinstance(item, types.Number | types.Boolean) for item in items):
+        raise refusal("every path must return a number or a tuple of numbers")
+    if several and not 2 <= len(items) <= OUTPUT_MASK:
+        raise refusal(f"a tuple must have 2 to {OUTPUT_MASK} items")
+    if len(signature.returns) not in (0, len(items)):
+        raise refusal(f"its annotation has {len(signature.returns)} items")
+    dtypes = []
+    for found, wanted in itertools.zip_longest(map(as_dtype, items), signature.returns):
+        whole = wanted is not None and {found.kind, wanted.kind} <= set("iu")
+        if not (wanted is None or whole or np.can_cast(found, wanted, "same_kind")):
+            raise refusal(f"its annotation says {wanted}")
+        dtypes.append(found if wanted is None else wanted)
+    numbered = [f"result_{index}" for index in range(len(items))] if several else ["result"]
+    return dict(zip(getattr(returned, "fields", numbered), dtypes, strict=True))
+
+
+def _refuse_escaping_generators(copies: Copies) -> None:
+    for dispatcher in copies.dispatchers.values():
+        for signature in dispatcher.nopython_signatures:
+            if generators.GENERATOR.name in str(signature.return_type):
+                raise complaints.about_returning(
+                    dispatcher.py_func,
+                    "a random generator ends with the function that made it, so it can't be "
+                    "returned. Make it in the caller and pass it down",
+                )
+
+
+def _module(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    for text in (_NO_COUNTING, str(_entry(compiled, outputs))):
+        other = llvm.parse_assembly(text)
+        other.triple, other.data_layout = module.triple, module.data_layout
+        module.link_in(other)
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and not symbol.name.startswith((externals.ENTRY, "llvm.")):
+            symbol.linkage = "internal"
+    modules.optimise(module, modules.machine(module.triple), loops=False)
+    return module
+
+
+def _entry(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
+    """Its words are the addresses of the inputs and outputs, and then the arrays' lengths."""
+    context, signature = compiled.target_context, compiled.signature
+    module = context.create_module("entry")
+    entry = ir.Function(module, ir.FunctionType(_I64, [_I64.as_pointer()]), externals.ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    words = (builder.load(builder.gep(entry.args[0], [_I64(n)])) for n in itertools.count())
+
+    def pointer(kind: Any) -> Any:
+        return builder.inttoptr(next(words), context.get_data_type(kind).as_pointer())
+
+    stored = [numba.from_dtype(dtype) for dtype in outputs]
+    sources = [pointer(getattr(kind, "dtype", kind)) for kind in signature.args]
+    targets = [pointer(kind) for kind in stored]
+    arguments = [
+        _array(context, builder, kind, source, list(itertools.islice(words, kind.ndim)))
+        if isinstance(kind, types.Array)
+        else context.unpack_value(builder, kind, source)
+        for kind, source in zip(signature.args, sources, strict=True)
+    ]
+    status, value = context.call_internal_no_propagate(
+        builder, compiled.fndesc, signature, arguments
+    )
+    with cgutils.if_unlikely(builder, status.is_error):
+        builder.ret(_error_code(builder, status))
+    returned = signature.return_type
+    items = [(value, returned)]
+    if isinstance(returned, types.BaseTuple):
+        items = list(zip(cgutils.unpack_tuple(builder, value), returned, strict=True))
+    for (item, kind), wanted, target in zip(items, stored, targets, strict=True):
+        context.pack_value(builder, wanted, context.cast(builder, item, kind, wanted), target)
+    builder.ret(_I64(0))
+    return module
+
+
+def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    itemsize = _I64(as_dtype(kind.dtype).itemsize)
+    strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=itemsize))[::-1]
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(array, data, shape, strides, itemsize, meminfo=None)
+    return array._getvalue()
+
+
+def _error_code(builder: Any, status: Any) -> Any:
+    """Numba pickles each exception as it compiles. The start of that pickle's hash names it."""
+    with builder.if_then(builder.not_(status.is_user_exc)):
+        builder.ret(_I64(externals.FIRST_ERROR))
+    digest = builder.extract_value(builder.load(status.excinfoptr), 2)
+    start = builder.load(builder.bitcast(digest, _I32.as_pointer()), align=1)
+    return builder.add(builder.zext(start, _I64), _I64(externals.FIRST_ERROR))
+
+
+def _errors(text: str) -> dict[int, bytes]:
+    found = re.findall(r'(?m)^@"?\.const\.pickledata\.(?!\S*sha1)\S+ = .*? c"([^"]*)"', text)
+    pickles = [re.sub(rb"\\(\\|..)", _unescape, each.encode()) for each in found]
+    return {
+        int.from_bytes(hashlib.sha1(data).digest()[:4], "little") + externals.FIRST_ERROR: data
+        for data in pickles
+    }
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    return b"\\" if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
