@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mtc.model.arrays import Shape
@@ -82,6 +82,9 @@ class Backend(Protocol):
     def streams(self, half: int | None = None) -> Sequence[Stream]: ...
 
     def load(self, program: Program) -> Loaded: ...
+
+    def annotate(self, name: str) -> Callable[[], None]:
+        """Begin a range for profilers such as Nsight. The function returned ends it."""
 
     def stop_after(self, seconds: float | None) -> None:
         """Start no more calls after that time, if the device can be told so."""

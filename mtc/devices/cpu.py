@@ -6,7 +6,7 @@ import ctypes
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,8 @@ class CpuStream:
 
 
 class CpuKernel:
-    def __init__(self, program: Program, host: ctypes.Array[ctypes.c_uint64]) -> None:
-        self._library = library = compiler.build_for_cpu(program, wrapper("cpu", program))
+    def __init__(self, library: ctypes.CDLL, host: ctypes.Array[ctypes.c_uint64]) -> None:
+        self._library = library
         self._host = host
         library.mtc_run.argtypes = (
             [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_uint] * 4
@@ -116,7 +116,14 @@ class Cpu:
         if self.sanitizing:
             program = dataclasses.replace(program, flags=(*program.flags, "-fsanitize=address"))
         self._streams[0].sweep(0, 0, 0)  # So that its compiling counts as such.
-        return CpuKernel(program, self._host)
+        if program.jit:
+            from mtc.devices.jit import cpu_library
+
+            return CpuKernel(cpu_library(program), self._host)
+        return CpuKernel(compiler.build_for_cpu(program, wrapper("cpu", program)), self._host)
+
+    def annotate(self, name: str) -> Callable[[], None]:
+        return lambda: None
 
     def stop_after(self, seconds: float | None) -> None:
         now = time.clock_gettime_ns(time.CLOCK_MONOTONIC)

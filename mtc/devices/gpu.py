@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, runtime
+from cupy.cuda import driver, nvtx, runtime
 
 from mtc import compiler
-from mtc.devices.backend import Launch, Memory
+from mtc.devices.backend import Launch, Loaded, Memory
 from mtc.devices.halves import split_streams
 from mtc.devices.wrapper import sweeper, wrapper
 from mtc.model.arrays import Shape
@@ -197,9 +197,18 @@ class Gpu:
     def streams(self, half: int | None = None) -> Sequence[GpuStream]:
         return self._whole if half is None else self._halves[half]
 
-    def load(self, program: Program) -> GpuKernel:
+    def load(self, program: Program) -> Loaded:
         self.sweep  # noqa: B018 - so that its compiling counts as such.
+        if program.jit:
+            from mtc.devices.jit_gpu import GpuJit
+
+            return GpuJit(program, self.architecture, self.multiprocessors)
         return GpuKernel(program, self)
+
+    def annotate(self, name: str) -> Callable[[], None]:
+        if not nvtx.available:
+            return lambda: None
+        return functools.partial(nvtx.RangeEnd, nvtx.RangeStart(name))
 
     def stop_after(self, seconds: float | None) -> None:
         pass

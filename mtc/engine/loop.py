@@ -186,10 +186,10 @@ class Loop:
             self._notify(self.scheduler.step(events, time.time()))
 
     def _end(self) -> None:
-        for closing in (self._journal, self._pool, self._recorder):
+        parts = (self._journal, self._pool, self._recorder)
+        for close in (*(part.close for part in parts if part is not None), *self.intake.at_end):
             try:
-                if closing is not None:
-                    closing.close()
+                close()
             except Exception as error:
                 self.error = self.error or error
         with self._door:

@@ -123,7 +123,7 @@ class _SmallFile:
 class Frozen:
     """Something made from functions, made again whenever what they captured changes."""
 
-    def __init__(self, functions: list[Any], freeze: Callable[[Any], Any]) -> None:
+    def __init__(self, functions: Iterable[Any], freeze: Callable[[Any], Any]) -> None:
         self._functions = functions
         self._freeze = freeze
         self._captured: Captured | None = None

@@ -68,7 +68,9 @@ class FutureArray:
             name, stacks = self._kind._task_name, self._kind._stacks
             task = Task(name, "collect", "collect", "", self._empty if not len(self) else stacks)
             scope = Scope(self._intake, "")
-            calls = submit_map(scope, task, 1, [Column(Many(self._refs()))], (), future_kind(name))
+            calls = submit_map(
+                scope, task, 1, [Column(Many(self._refs()), nested=True)], (), future_kind(name)
+            )
             self._collected = calls[0]
         return self._collected
 

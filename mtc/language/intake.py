@@ -95,6 +95,8 @@ class Intake:
         self.closed = False
         self.opened: float | None = None  # When the oldest open call was made.
         self.submit_seconds = 0.0
+        self.claims: dict[str, Any] = {}  # The calls that write files, by path.
+        self.at_end: list[Callable[[], None]] = []  # Run once the workers are gone.
         # Finalisers only append to these, since they may run at any moment in any thread.
         self.dropped: list[int] = []
         self.dropped_maps: list[Ints] = []

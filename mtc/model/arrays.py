@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mtc.model.blobs import BLOB_BYTES, Blob, freeze
+from mtc.model.blobs import Blob, freeze
 from mtc.model.indexing import Array, Ints, Rows, ints, offsets, ranges
 
 Shape: TypeAlias = tuple[int, ...]
@@ -93,16 +93,15 @@ class Arrays:
     def shape(self, row: int) -> Shape:
         return self.shapes[0 if self.kinds is None else self.kinds.item(row)]
 
-    def bytes_of(self, start: int, stop: int) -> Any:
+    def bounds(self, start: int, stop: int) -> tuple[int, int]:
+        """Where some consecutive arrays lie in `data`."""
         if self.kinds is None:
             each = self.nbytes // max(self.count, 1)
-            return self.data[start * each : stop * each]
-        return self.data[self._offsets.item(start) : self._offsets.item(stop)]
+            return start * each, stop * each
+        return self._offsets.item(start), self._offsets.item(stop)
 
-    def snapshot(self, row: int) -> Snapshot:
-        data = self.bytes_of(row, row + 1)
-        large = isinstance(data, Blob) and len(data) >= BLOB_BYTES
-        return self.shape(row), data if large else freeze(host_bytes(data))
+    def bytes_of(self, start: int, stop: int) -> Any:
+        return self.data[slice(*self.bounds(start, stop))]
 
     def value(self, row: int) -> Any:
         """One array, as the caller's own to change; a NumPy scalar if it has no axes."""

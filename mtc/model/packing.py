@@ -48,6 +48,7 @@ class Packed(NamedTuple):
     buffers: tuple[Blob, ...] = ()
     attached: tuple[Any, ...] = ()
     reseed: bool = False  # Its random generators serve many calls, and each needs its own draws.
+    is_array: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -151,7 +152,8 @@ def pack(
     if type(value) in ATOMS:
         return value
     if _is_plain(value) and len(plain := pickle.dumps(value, 5)) < BLOB_BYTES:
-        return earlier if type(earlier) is Packed and earlier.data == plain else Packed(plain)
+        packed = Packed(plain, is_array=type(value) is np.ndarray)
+        return earlier if packed == earlier else packed
     packer = _Packer(attach, earlier)
     packer.dump(value)
     data: bytes | Blob = packer.file.getvalue()
@@ -159,7 +161,13 @@ def pack(
         raw = np.frombuffer(packer.file.getbuffer(), np.uint8)
         known = earlier.data if type(earlier) is Packed else None
         data = known if isinstance(known, Blob) and same_bytes(known.view, raw) else Blob.of(raw)
-    packed = Packed(data, tuple(packer.buffers), tuple(packer.attached), shared and packer.draws)
+    packed = Packed(
+        data,
+        tuple(packer.buffers),
+        tuple(packer.attached),
+        shared and packer.draws,
+        type(value) is np.ndarray,
+    )
     return earlier if not packed.attached and packed == earlier else packed
 
 

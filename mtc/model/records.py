@@ -25,6 +25,7 @@ class Submission:
     sealed: float
     unfusable: str | None = None
     stateful: bool = False
+    fed_by: frozenset[Label] = frozenset()  # Whose values its calls take (a sample).
 
 
 @dataclass(slots=True)

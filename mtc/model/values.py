@@ -104,7 +104,7 @@ def size_of(item: Any) -> int:
         return 128 + item.nbytes
     if type(item) is tuple:
         return 128 + len(item[1])
-    return 48 + len(item) if isinstance(item, str | bytes) else 32
+    return 48 + len(item) if isinstance(item, str | bytes) else 32 + getattr(item, "nbytes", 0)
 
 
 class Failure:

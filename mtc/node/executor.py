@@ -71,9 +71,16 @@ class Executor:
         return job.take_reply()
 
     def _run(self, job: Job, leg: Leg) -> Generator[Event, None, None]:
-        if leg.is_kernels:
-            yield from self._kernels.run(job, leg)
-            return
+        end_range = self._backend.annotate(f"mtc: {leg.parts[0].name}, {leg.count} calls")
+        try:
+            if leg.is_kernels:
+                yield from self._kernels.run(job, leg)
+            else:
+                self._run_functions(job, leg)
+        finally:
+            end_range()
+
+    def _run_functions(self, job: Job, leg: Leg) -> None:
         start: Callable[..., FunctionRun] = functools.partial(FunctionRun, reseeder=self._reseeder)
         if self._backend.kind == "gpu":
             start = self._gpu_functions.start

@@ -16,7 +16,7 @@ from mtc.model.arrays import Arrays
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.indexing import Ints, distinct, ints
 from mtc.model.messages import Replica, Reply, Run
-from mtc.model.packing import ATOMS, Packed, pack
+from mtc.model.packing import ATOMS, Packed, pack, unpack
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Objects, Values, size_of
 from mtc.node import fingerprints
 from mtc.node.arguments import cells_of, split_keywords, thaw
@@ -83,7 +83,7 @@ class FunctionRun:
     def _loop(self, calls: Iterable[Call]) -> None:
         progress, clock = self._job.progress.words, time.perf_counter_ns
         keep, stamp = self._results.append, self._stamps.append
-        as_they_are = self._plain_results()
+        as_they_are = frozenset() if self._flips else ATOMS
         for progress[CALL], (function, arguments) in zip(self._id_list, calls, strict=True):
             try:
                 value = function(*arguments)
@@ -96,9 +96,6 @@ class FunctionRun:
             if now > self._deadline:
                 break
 
-    def _plain_results(self) -> frozenset[type]:
-        return frozenset() if self._flips else ATOMS
-
     def _failure(self, error: BaseException) -> Failure:
         traceback = error.__traceback__
         while traceback and traceback.tb_next and traceback.tb_frame.f_globals is globals():
@@ -107,10 +104,10 @@ class FunctionRun:
 
     def _freeze(self, value: Any) -> Any:
         position = len(self._results)
-        if position in self._flips:
-            if (spoilt := fingerprints.flipped(value, self._flips[position])) is not None:
-                value = spoilt
-                self._job.timing.injected += 1
+        choice = self._flips.get(position)
+        if choice is not None and (spoilt := fingerprints.flipped(value, choice)) is not None:
+            value = spoilt
+            self._job.timing.injected += 1
         if self._leg.verified and hasattr(type(value), "__mtc_checksum__"):
             self._checksums[position] = value.__mtc_checksum__()
         try:
@@ -137,7 +134,7 @@ class FunctionRun:
 
     def _batch_calls(self, part: Part, batch: Batch) -> Iterator[Call]:
         count = len(batch)
-        rows = zip(*(cells_of(column, count) for column in batch.columns), strict=True)
+        rows = zip(*(self._cells(part, column, count) for column in batch.columns), strict=True)
         function = part.code.function
         if not self._is_plain(part, batch):
             function = self._invoker(part.code, batch.keywords)
@@ -155,6 +152,9 @@ class FunctionRun:
             return not isinstance(values, list) or Packed not in set(map(type, values))
 
         return not batch.keywords and not part.code.generators and all(map(plain, batch.columns))
+
+    def _cells(self, part: Part, column: Column, count: int) -> Iterable[Any]:
+        return cells_of(column, count)
 
     def _invoker(self, callee: Callee, keywords: tuple[str, ...]) -> Callable[..., Any]:
         own, progress = self._thaw, self._job.progress
@@ -197,7 +197,10 @@ class FunctionRun:
             return result
         if result is _SKIPPED or type(result) is Failure:
             raise _Skip
-        return self._thaw(result, [])
+        return self._earlier(position)
+
+    def _earlier(self, position: int) -> Any:
+        return unpack(self._results[position])
 
     def _imported(self, values: Values, row: int, output: int) -> Any:
         return values.value(row, output)
@@ -215,7 +218,7 @@ class FunctionRun:
     def _report(self, run: Run, stop: int) -> None:
         """Add the calls from the last report up to `stop`."""
         job, leg, start = self._job, self._leg, self._reported or 0
-        results = self._finish(self._results[start:stop])
+        results = self._results[start:stop]
         ran = np.zeros(leg.count, bool)  # By position.
         ran[start:stop] = good = np.ones(stop - start, bool)
         if not set(map(type, results)).isdisjoint((Failure, object)):
@@ -237,14 +240,14 @@ class FunctionRun:
             if len(kept):
                 run.values.append((self._ids[kept], Objects(results)))
 
-    def _finish(self, results: list[Any]) -> list[Any]:
-        return results
+    def _fingerprint(self, result: Any) -> int:
+        return fingerprints.checksum(result)
 
     def _checksum(self, results: list[Any], positions: Ints, start: int) -> Any:
         if not self._leg.verified:
             return np.zeros(len(positions), np.uint64)
         sums = (
-            self._checksums.get(at) or fingerprints.checksum(results[at - start])
+            self._checksums.get(at) or self._fingerprint(results[at - start])
             for at in positions.tolist()
         )
         return np.fromiter(sums, np.uint64, len(positions))

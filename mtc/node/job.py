@@ -78,11 +78,6 @@ class Job:
     def take_reply(self, **fields: Any) -> Reply:
         timing = self.timing
         timing.finished = time.time()
-        # Planning and copying grow with the calls too, so they count when sizing bundles.
-        extra = sum(timing.phases.get(phase, 0) for phase in ("launch", "transfer", "check"))
-        calls = sum(task.calls for task in timing.tasks)
-        for task in timing.tasks:
-            task.busy += extra * task.calls / max(calls, 1)
         reply = Reply(self.order.number, self.order.device, self.runs, timing, **fields)
         self._begin_reply()
         return reply

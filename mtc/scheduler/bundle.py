@@ -16,6 +16,7 @@ class Bundle:
     lane: Lane
     cut: float
     ids: Ints
+    seeds: int  # How many of its calls were ready when it was cut.
     batches: list[Batch]
     imports: Results
     imported: Ints  # The producers outside it.

@@ -107,7 +107,7 @@ def input_scale(batch: Batch, imports: Results) -> float:
                 continue
             values, dtype = column.values, kernel.parameters[number].dtype.base
             if isinstance(values, Arrays):
-                values = Constant(values.snapshot(0))
+                values = Constant(values.value(0))
             value = values.value if isinstance(values, Constant) else values[0]
             arrays.append(host_bytes(value[1]).view(dtype) if type(value) is tuple else value)
     floats = [np.abs(x).astype(float).ravel() for x in arrays if np.asarray(x).dtype.kind in "fc"]

@@ -67,12 +67,15 @@ class Costs:
         return cost is not None and (device.kind == "gpu" or cost.latency <= device.bundle_seconds)
 
     def learn(self, device: Device, timing: Timing) -> None:
+        # Planning and copying grow with the calls too.
+        extra = sum(timing.phases.get(phase, 0) for phase in ("launch", "transfer", "check"))
+        extra /= max(sum(task.calls for task in timing.tasks), 1)
         for task in timing.tasks:
             if task.calls:
                 cost = self._costs[device.model].setdefault(self.profile(task.identity), Cost())
                 cost.calls = cost.calls / 2 + task.calls
                 cost.seconds = cost.seconds / 2 + task.seconds
-                cost.busy = cost.busy / 2 + task.busy
+                cost.busy = cost.busy / 2 + task.busy + extra * task.calls
                 cost.nbytes = cost.nbytes / 2 + task.nbytes
                 cost.seen += task.calls
                 self._refresh(device, self.profile(task.identity))

@@ -12,6 +12,11 @@ _MOST_STEPS = 48
 _WORTH_SPREADING = 0.1  # Of a bundle.
 
 
+def _within_reach(calls: int) -> int:
+    """The most edges worth examining, or every bundle would look at all those of a large fan-in."""
+    return 4 * calls + 256
+
+
 class Cut:
     """Takes calls out of their lanes. `shares` is the part of a bundle that each profile fills."""
 
@@ -23,7 +28,7 @@ class Cut:
         self._shares = shares
         self._room = 1.0
         self._parts: list[Ints] = []
-        self.count = 0
+        self.count = self.seeds = 0
 
     def ids(self) -> Ints:
         return self._parts[0] if len(self._parts) == 1 else distinct(join(self._parts))
@@ -36,6 +41,7 @@ class Cut:
             if np.count_nonzero(waits_here) < len(ids):
                 ids = ids[waits_here]
             taken = self._take(ids, most)
+            self.seeds = self.count
             if len(taken) < len(ids):
                 queue.put(ids[len(taken) :])
                 return
@@ -47,13 +53,13 @@ class Cut:
         if self.count >= most or not np.count_nonzero(self._calls.chained[run_of(frontier)]):
             return
         self._calls.claim[frontier] = self._claim
-        seeds, window = self.count, 1024
+        window = 1024
         for _ in range(_MOST_STEPS):
             found = self._next_level(frontier)
             if not len(found):
                 return
             # The many consumers of a few producers are better shared among devices.
-            fans_out = others_idle and len(found) > 2 * seeds
+            fans_out = others_idle and len(found) > 2 * self.seeds
             if fans_out and self._weights(found).sum() > _WORTH_SPREADING:
                 return
             if len(found) < _NARROW:
@@ -90,14 +96,15 @@ class Cut:
     def _next_level(self, frontier: Ints) -> Ints:
         _, consumers = self._graph.consumers.of(frontier)
         consumers = distinct(consumers[self._admitted(self._calls.lane[consumers])])
-        # Unchecked, a consumer of 100,000 calls would be examined in full by every bundle.
-        return self._closed(consumers[self._calls.waiting[consumers] <= self.count])
+        return self._closed(consumers[self._calls.waiting[consumers] <= _within_reach(self.count)])
 
     def _waiting(self, start: int, span: int) -> Ints:
         window = slice(start, min(start + span, self._graph.end))
         waiting = self._calls.waiting[window]
         admitted = self._admitted(self._calls.lane[window])
-        return start + np.flatnonzero(admitted & (waiting > 0) & (waiting <= self.count + span))
+        return start + np.flatnonzero(
+            admitted & (waiting > 0) & (waiting <= _within_reach(self.count + span))
+        )
 
     def _closed(self, candidates: Ints) -> Ints:
         """Those whose producers are all settled, in the bundle, or such candidates themselves."""

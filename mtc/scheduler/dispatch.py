@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from mtc.model.indexing import NO_IDS, Ints, distinct, locate, run_of
+from mtc.model.indexing import NO_IDS, distinct, locate, run_of
 from mtc.model.messages import DRIVER, JOURNAL, Order, Replica
 from mtc.scheduler.bundle import Bundle
 from mtc.scheduler.costs import Costs
@@ -20,6 +21,7 @@ from mtc.scheduler.health import Health
 from mtc.scheduler.lanes import Lane
 
 _MOST_IN_DRIVER = 1 << 16
+_FULL_REACH = 1 << 14
 _PATIENCE = 2  # In bundle times.
 _SPOT_CHECK = 8  # A spot check is this many times smaller than a bundle.
 
@@ -37,6 +39,8 @@ class Dispatcher:
         self, settings: Settings, graph: Graph, fleet: Fleet, costs: Costs, health: Health
     ) -> None:
         self.flights: dict[int, Flight] = {}
+        self.lookups: dict[int, Bundle] = {}  # Orders that are with the journal.
+        self.homes: dict[str, str] = {}  # Where each stateful kernel has its state.
         self._settings = settings
         self._graph = graph
         self._fleet = fleet
@@ -44,7 +48,7 @@ class Dispatcher:
         self._health = health
         self._numbers = itertools.count(1)
         self._half_placed: list[Bundle] = []
-        self._reach: dict[Lane, int] = {}
+        self._reach: dict[Lane, float] = {}  # The most calls for each seed, where limited.
         self._orders: list[Order] = []
         self._now = 0.0
 
@@ -61,7 +65,7 @@ class Dispatcher:
             if lane.where in (DRIVER, JOURNAL):
                 self._send_to_driver(number, lane)
                 continue
-            for model in self._fleet.models(*lane.kinds)[: 1 if lane.stateful else None]:
+            for model in self._fleet.models(*lane.kinds):
                 while queue.count and self._send_bundle(number, lane, model):
                     pass
         orders, self._orders = self._orders, []
@@ -76,28 +80,33 @@ class Dispatcher:
         bundle.out -= 1
         return bundle
 
-    def learn_reach(self, lane: Lane, size: int, done: int) -> None:
+    def learn_reach(self, bundle: Bundle, done: int) -> None:
         """Grow bundles less where most of one came back undone, or the work would be quadratic."""
-        if 2 * done < size:
-            self._reach[lane] = max(2 * done, 2)
-        elif done == size and size >= self._reach.get(lane, math.inf):
+        lane = bundle.lane
+        if 2 * done < len(bundle.ids) and len(bundle.sources):
+            self._reach[lane] = max(2 * done / bundle.seeds, 2)
+        elif done == len(bundle.ids) and lane in self._reach:
             self._reach[lane] *= 2
+            if self._reach[lane] > _FULL_REACH:
+                del self._reach[lane]
 
     def _send_to_driver(self, number: int, lane: Lane) -> None:
         cut = Cut(self._graph, number, next(self._numbers), np.zeros(self._costs.profiles))
         cut.seed(_MOST_IN_DRIVER)
         if cut.count:
-            cut.grow(
-                min(cut.count + self._reach.get(lane, _MOST_IN_DRIVER), _MOST_IN_DRIVER), False
-            )
-            bundle = self._bundle(lane, cut.ids())
+            reach = min(cut.count * self._reach.get(lane, math.inf), _MOST_IN_DRIVER)
+            cut.grow(int(reach), others_idle=False)
+            bundle = self._bundle(lane, cut)
+            if lane.where == JOURNAL:
+                self.lookups[bundle.number] = bundle
             self._orders.append(Order(bundle.number, lane.where, bundle.batches, bundle.imports))
 
     def _first_seat(self, lane: Lane, model: str, brief: bool) -> tuple[Seat, Booking] | None:
         fleet = self._fleet
-        avoid = lane.disputed_on or ()
+        avoid: Collection[str] = lane.disputed_on or ()
         if lane.stateful:
-            avoid = frozenset(itertools.islice(fleet.usable[model], 1, None))
+            home = self.homes.get(lane.stateful) or next(iter(fleet.usable[model]))
+            avoid = fleet.usable[model].keys() - {home}
         elif not fleet.others_exist(model, avoid):
             avoid = ()
         for seat in fleet.free(model, brief, avoid):
@@ -112,9 +121,7 @@ class Dispatcher:
         queue = graph.ready[number]
         profile = graph.calls.profile.item(queue.first)
         some_device = next(iter(fleet.usable[model].values())).device
-        brief = self._costs.is_brief(some_device, profile) and not _runs_alone(
-            lane, some_device.kind
-        )
+        brief = self._costs.is_brief(some_device, profile) and not lane.runs_alone
         if (found := self._first_seat(lane, model, brief)) is None:
             return False
         seat, booking = found
@@ -137,10 +144,10 @@ class Dispatcher:
         cut.seed(min(quota.seeds, most))
         if not cut.count:
             return True
-        reach = min(cut.count * quota.depth, cut.count + self._reach.get(lane, math.inf), most)
+        reach = min(cut.count * min(quota.depth, self._reach.get(lane, math.inf)), most)
         cut.grow(int(reach), fleet.has_idle(model, besides=1 + checked))
 
-        bundle = self._bundle(lane, cut.ids())
+        bundle = self._bundle(lane, cut)
         verifies = {batch.task.verify(self._settings.verify) for batch in bundle.batches}
         mixed = len({batch.task.family for batch in bundle.batches}) > 1 or len(verifies) > 1
         mixed = mixed and device.kind == "gpu"
@@ -176,8 +183,9 @@ class Dispatcher:
         """Bundles whose second replica has no device of its model left to run on."""
         return [b for b in self._half_placed if not self._fleet.usable[b.devices[0].model]]
 
-    def _bundle(self, lane: Lane, ids: Ints) -> Bundle:
-        graph, rows = self._graph, run_of(ids)
+    def _bundle(self, lane: Lane, cut: Cut) -> Bundle:
+        graph, ids = self._graph, cut.ids()
+        rows = run_of(ids)
         batches = [entry.batch.only(own) for entry, own in graph.by_entry(ids)]
         producers, targets = graph.producers(ids)
         imported = sources = NO_IDS
@@ -191,7 +199,8 @@ class Dispatcher:
         tries = graph.calls.tries[rows]
         again = bool(np.count_nonzero(tries))
         unwanted = NO_IDS
-        if not (self._settings.journal or lane.by_value):
+        # Where bundles come back undone, a value left on the device would mean more to redo.
+        if not (self._settings.journal or lane.by_value or lane in self._reach):
             holds = graph.store.holds[rows]
             unneeded = holds < (np.bincount(sources, minlength=len(ids)) if len(sources) else 0)
             unwanted = ids[unneeded & (tries == 0) if again else unneeded]
@@ -200,6 +209,7 @@ class Dispatcher:
             lane=lane,
             cut=self._now,
             ids=ids,
+            seeds=cut.seeds,
             batches=batches,
             imports=imports,
             imported=imported,
@@ -218,6 +228,8 @@ class Dispatcher:
         bundle.out += 1
         seat.orders[number] = bundle.brief
         seat.warm = True
+        if lane.stateful:
+            self.homes[lane.stateful] = device.name
         self._fleet.book(booking, True)
         self._fleet.refresh(seat)
         self._orders.append(
@@ -240,11 +252,3 @@ class Dispatcher:
                 gpus=",".join(gpu.device.visible for gpu in booking.gpus) or None,
             )
         )
-
-
-def _runs_alone(lane: Lane, kind: str) -> bool:
-    """Whether its orders neither queue behind others nor have others behind them."""
-    if lane.isolate or lane.family == "command":
-        return True
-    # A GPU overlaps its orders, which would confuse the clock and race on the state.
-    return kind == "gpu" and (lane.timeout is not None or lane.stateful)

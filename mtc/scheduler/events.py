@@ -40,9 +40,9 @@ class Dropped:
 
 @dataclass(slots=True)
 class Cancel:
-    """Cancel those of these calls that are not out in a bundle; all calls if `ids` is None."""
+    """Cancel those of these calls that are not out in a bundle."""
 
-    ids: Ints | None
+    ids: Ints
 
 
 @dataclass(slots=True)

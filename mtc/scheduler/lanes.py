@@ -21,7 +21,7 @@ class Lane(NamedTuple):
     rounds_freely: bool = False
     priority: int = 0
     timeout: float | None = None
-    stateful: bool = False
+    stateful: str = ""  # The identity of a kernel whose calls share device state.
     cores: int = 1
     gpu_share: float = 0.0
     isolate: int = 0  # For suspects of a crash: the most calls in one bundle.
@@ -47,7 +47,7 @@ class Lane(NamedTuple):
             task.rounds_freely and bool(verify),
             options.priority,
             options.timeout,
-            task.stateful,
+            task.identity if task.stateful else "",
             task.cores,
             task.gpu_share if has_gpu else 0.0,
         )
@@ -67,6 +67,15 @@ class Lane(NamedTuple):
         if self.where in (DRIVER, JOURNAL):
             return self.where == JOURNAL
         return not (self.by_value or self.family == "command" or self.disputed_on is not None)
+
+    @property
+    def runs_alone(self) -> bool:
+        """Whether its orders have the device to themselves.
+
+        A GPU overlaps its orders, which would hide a culprit, skew a timeout, or race on state.
+        """
+        careful = self.isolate or self.timeout is not None or self.stateful
+        return bool(careful) or self.family == "command"
 
     def admits(self, other: Lane) -> bool:
         """GPU functions and kernels share bundles, so that arrays pass between them in place."""

@@ -11,10 +11,9 @@ import numpy as np
 
 from mtc.model.batch import Batch
 from mtc.model.errors import DeviceFault, SiteError
-from mtc.model.indexing import NO_IDS, distinct, ints, join, locate
+from mtc.model.indexing import NO_IDS, Ints, distinct, ints, join, locate
 from mtc.model.messages import DRIVER, JOURNAL, Crashed, Draining, Joined, Left, Reply, Unusable
-from mtc.model.records import Backlog, Submission
-from mtc.model.task import HIDDEN_FAMILIES
+from mtc.model.records import Backlog
 from mtc.model.values import Failure
 from mtc.scheduler import events
 from mtc.scheduler.bundle import Bundle
@@ -27,7 +26,7 @@ from mtc.scheduler.graph import Entry, Graph
 from mtc.scheduler.health import Health
 from mtc.scheduler.lanes import Lane
 from mtc.scheduler.lineage import Lineage
-from mtc.scheduler.outcomes import Outcomes, label
+from mtc.scheduler.outcomes import Outcomes
 from mtc.scheduler.recovery import Recovery
 from mtc.scheduler.store import Store
 from mtc.scheduler.votes import judge
@@ -48,6 +47,7 @@ class Scheduler:
         self._lineage = Lineage()
         self._aborted: BaseException | None = None
         self._dead: dict[str, Exception] = {}  # Why a kind of device can't be used.
+        self._lost_state: dict[str, Exception] = {}  # By the identity of a stateful kernel.
         if "gpu" not in settings.kinds:
             remedy = "Run `mtc doctor` to see why, or leave out on='gpu'."
             self._dead["gpu"] = SiteError(f"A task asks for a GPU, but there is none. {remedy}")
@@ -84,31 +84,14 @@ class Scheduler:
             case events.LookedUp():
                 self._looked_up(event)
             case events.Cancel():
-                ids = self.outcomes.unsettled() if event.ids is None else distinct(event.ids)
-                ids = ids[self.graph.calls.lane[ids] != 0]
-                self._disputes.forget(ids)
-                self.outcomes.cancel(ids)
+                self._cancel(distinct(event.ids))
             case events.Abort() | Unusable(device=None):
                 self._abort(event.error)
             case _:
                 self._device_changed(event)
 
     def _submitted(self, event: events.Submitted) -> None:
-        for batch in event.batches:
-            task = batch.task
-            if task.family not in HIDDEN_FAMILIES:
-                self.outcomes.out.records.append(
-                    Submission(
-                        label(batch),
-                        task.family,
-                        len(batch),
-                        batch.ids.item(0),
-                        batch.submitted,
-                        self.outcomes.now,
-                        task.unfusable,
-                        task.stateful,
-                    )
-                )
+        self.outcomes.out.records += self._lineage.submissions(event.batches, self.outcomes.now)
         self._add(event.batches, event.look_up or [False] * len(event.batches))
         if self._aborted is not None:
             self._abort(self._aborted)
@@ -124,6 +107,18 @@ class Scheduler:
             first_lanes.append(lanes.number(Lane(JOURNAL) if stored else lane))
         self.outcomes.inherit(*self.graph.add(entries, first_lanes))
 
+    def _cancel(self, ids: Ints) -> None:
+        graph = self.graph
+        # A built-in step only finishes its producer's work, so that is the call to cancel.
+        targets = [
+            graph.producers(own)[0] if entry.batch.task.family == "builtin" else own
+            for entry, own in graph.by_entry(ids[graph.calls.lane[ids] != 0])
+        ]
+        ids = distinct(join(targets))
+        ids = ids[graph.calls.lane[ids] != 0]
+        self._disputes.forget(ids)
+        self.outcomes.cancel(ids)
+
     def _abort(self, error: BaseException) -> None:
         self._aborted = error
         if isinstance(error, CancelledError):
@@ -137,6 +132,8 @@ class Scheduler:
             error = None
             if all(kind in self._dead for kind in lane.kinds):
                 error = self._dead[lane.kinds[0]]
+            elif lane.stateful in self._lost_state:
+                error = self._lost_state[lane.stateful]
             elif lane.gpu_share > 1 and lane.gpu_share > (most := self.fleet.most_gpus()) > 0:
                 error = SiteError(f"A command asks for {lane.gpu_share} GPUs; a node has {most}.")
             if error is not None:
@@ -144,14 +141,15 @@ class Scheduler:
                 self.outcomes.fail_all(ids[self.graph.calls.lane[ids] == number], error)
 
     def _looked_up(self, event: events.LookedUp) -> None:
-        asked = distinct(join([batch.ids for batch in event.order.batches]))
+        bundle = self._dispatcher.lookups.pop(event.order.number)
+        asked = bundle.ids
         restored = distinct(join([ids for ids, _ in event.restored]))
         answered = distinct(join([restored, event.missed]))
         lane = Lane(JOURNAL)
         self.graph.give_back(distinct(event.missed))
         self.graph.give_back(asked[locate(answered, asked) < 0], self.graph.lanes.number(lane))
         self.outcomes.commit(restored, event.restored, "restored")
-        self._dispatcher.learn_reach(lane, len(asked), len(answered))
+        self._dispatcher.learn_reach(bundle, len(answered))
 
     def _device_changed(self, event: Joined | Draining | Left | Crashed | Unusable) -> None:
         if isinstance(event, Joined):
@@ -163,6 +161,7 @@ class Scheduler:
             return
         name = seat.device.name
         self.outcomes.out.records.append(Left(name) if isinstance(event, Unusable) else event)
+        self._lose_state(name, event.cause if isinstance(event, Crashed) else "has left")
         if not isinstance(event, Crashed):
             self.fleet.retire(name)
         if isinstance(event, Unusable) and not self.fleet.models(seat.device.kind):
@@ -173,12 +172,18 @@ class Scheduler:
             return
         for number in list(seat.orders):
             bundle = self._dispatcher.land(number)
-            if isinstance(event, Crashed) and number <= event.started:
-                if event.call is None or locate(bundle.ids, ints([event.call]))[0] >= 0:
-                    bundle.crash = event
+            if isinstance(event, Crashed) and _is_involved(event, number, bundle):
+                bundle.crash = event
             self._lose(bundle)
         if not isinstance(event, Crashed):
             del self.fleet.seats[name]
+
+    def _lose_state(self, device: str, cause: str) -> None:
+        """Starting afresh, or running a call again, would give wrong results without a word."""
+        for kernel, home in self._dispatcher.homes.items():
+            if home == device:
+                message = f"This kernel's __device__ variables were lost, as {device} {cause}"
+                self._lost_state.setdefault(kernel, DeviceFault(message))
 
     def _lose(self, bundle: Bundle) -> None:
         bundle.lost = True
@@ -213,6 +218,8 @@ class Scheduler:
         if bundle.crash is not None:
             self._recovery.crashed(bundle, bundle.crash)
         elif suspects:
+            if bundle.lane.stateful:
+                self._lose_state(bundle.devices[0].name, "had its memory damaged by a call")
             self._recovery.isolate(bundle, distinct(join(suspects)))
         elif any(reply.too_big for reply in bundle.replies):
             self._too_big(bundle)
@@ -246,8 +253,7 @@ class Scheduler:
         if bundle.checked and (elected := self._disputes.hear(bundle, verdict)):
             values = values + elected
             committed = distinct(join([committed, *(ids for ids, _ in elected)]))
-        if len(bundle.sources) or len(committed) == len(bundle.ids):
-            self._dispatcher.learn_reach(bundle.lane, len(bundle.ids), len(committed))
+        self._dispatcher.learn_reach(bundle, len(committed))
         if self.settings.journal and values:
             self.outcomes.out.commits.append(Commit(bundle.batches, bundle.imports, values))
         self._recovery.succeeded(committed)
@@ -274,6 +280,10 @@ class Scheduler:
             kinds=frozenset(seconds),
             orders={name: len(seat.orders) for name, seat in self.fleet.seats.items()},
         )
+
+
+def _is_involved(crash: Crashed, order: int, bundle: Bundle) -> bool:
+    return order <= crash.started and (crash.call is None or crash.call in bundle.ids)
 
 
 def _split(bundle: Bundle, reply: Reply) -> Bundle:

@@ -17,7 +17,7 @@ struct Call {
 
 MTC_INLINE u64 now() {
 #ifdef __HIPCC_RTC__
-  return 10 * __builtin_amdgcn_s_memrealtime();
+  return 10 * wall_clock64();
 #else
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));

@@ -1,8 +1,12 @@
 // The tables that describe a launch, as mtc/node/kernels/table.py writes them.
 #ifdef MTC_ON_GPU
 #define MTC_INLINE __device__ __forceinline__
+#define MTC_ADD(word, value) atomicAdd(word, value)
+#define MTC_OR(word, value) atomicOr(word, value)
 #else
 #define MTC_INLINE inline __attribute__((always_inline))
+#define MTC_ADD(word, value) (*(word) += (value))
+#define MTC_OR(word, value) (*(word) |= (value))
 #endif
 
 namespace mtc_table {
@@ -98,17 +102,13 @@ MTC_INLINE u64 apply(const Span& span, i64 row, i64 lane, i64 lanes) {
   } else {
     byte pattern = (byte)span.salt, changed = 0;
     for (i64 i = lane; i < nbytes; i += lanes) changed |= data[i] ^ pattern;
-    if (changed) *(i64*)span.target[row] = span.salt >> 8;
+    if (changed) MTC_OR((u64*)span.target[row], 1ULL << (span.salt >> 8));
   }
   return sum;
 }
 
 MTC_INLINE void add_sum(const Span& span, i64 row, u64 sum) {
-#ifdef MTC_ON_GPU
-  if (sum) atomicAdd((u64*)span.target[row], sum);
-#else
-  if (sum) *(u64*)span.target[row] += sum;
-#endif
+  if (sum) MTC_ADD((u64*)span.target[row], sum);
 }
 
 MTC_INLINE void flip_bit(i64 bit) { *(volatile byte*)(bit >> 3) = *(volatile byte*)(bit >> 3) ^ 1 << (bit & 7); }

@@ -87,6 +87,11 @@ class Geometry:
                 numbers = series.look_up(self.shape_of, bound.bindings[number].operands)
                 numbers[numbers == _UNKNOWN] = numbers[np.argmax(numbers != _UNKNOWN)]
 
+    def lengths(self, operands: Series, axis: int) -> Series:
+        """How long some operands are along one axis."""
+        known = [s[axis] if type(s) is tuple and axis < len(s) else 0 for s in self.shapes]
+        return series.compact(series.look_up(ints(known), self.of(operands)))
+
     def _shape_part(self, index: int, rows: Rows) -> None:
         bound = self._operands.parts[index]
 

@@ -20,7 +20,8 @@ from mtc.node.kernels.series import Series
 from mtc.node.kernels.table import Operation, Place, Span, Table
 
 _PATTERNS = (0xA5, 0x5A)  # They differ, so that a read beyond a buffer makes the replicas differ.
-_FRONT_BYTES = 4096
+_FRONT_BYTES = 256
+_LAST_BIT = 62
 _SLACK_BYTES = 1 << 20  # Takes the blow of an overrun, so that it can be named.
 _STARTED, _ENDED, _DAMAGED, _CHECKSUM = range(4)
 
@@ -62,7 +63,8 @@ class ReplicaRun:
         self._memory = backend.allocate(self._zeroed_bytes + _SLACK_BYTES)
         self._base = self._memory.address
         self._finished = self._base + self._report_bytes
-        self._buffers = self._lay_out(self._base + arena)
+        self._arena = self._base + arena
+        self._buffers = self._lay_out(self._arena)
 
     def _lay_out(self, address: int) -> dict[tuple[int, int], Series]:
         """The second replica goes backwards, so that a stray write lands elsewhere in it."""
@@ -124,7 +126,10 @@ class ReplicaRun:
             before, after = self._sum_twice(bound.kernel.parameters[number].name, count, first_row)
             chores.append(Span(Operation.SUM, count, addresses[number], nbytes, before))
             self._after.append(chores[-1]._replace(target=after))
-        self._guard(part, addresses)
+        for bit, number in enumerate(self._in_memory_order(part)):
+            nbytes, damaged = part.nbytes[number], self._words(_DAMAGED, part)
+            end = series.shifted(addresses[number], nbytes)
+            self._guard(end, part.room[number] - nbytes, count, damaged, bit)
         for salt, number in enumerate(bound.kernel.outputs if self._checked else ()):
             target = self._words(_CHECKSUM, part)
             self._after.append(
@@ -140,8 +145,14 @@ class ReplicaRun:
         arrangement, flip = part.arrangement, self._flip(part, addresses, flips)
         helped = not isinstance(arrangement.helpers, int) or arrangement.helpers
         tracked = len(self.plan.leg.sources) or helped or not isinstance(flip, int)
+        jit = bound.kernel.program.jit
+        lengths = [
+            self.plan.geometry.lengths(bound.bindings[number].operands, axis)
+            for number, rank in (jit.ranks if jit else ())
+            for axis in range(rank)
+        ]
         lists = (
-            table.series(addresses),
+            table.series([*addresses, *lengths]),
             *(len(waits), table.series(waits)),
             *(len(chores), table.sweep(chores).spans),
             *(len(extents), table.sweep(extents).spans),
@@ -154,19 +165,23 @@ class ReplicaRun:
         table.numbers(first_row, *words, self._finished if tracked else 0, *lists)
         return place
 
-    def _guard(self, part: PartPlan, addresses: list[Series]) -> None:
-        pattern, damaged = _PATTERNS[self.number], self._words(_DAMAGED, part)
-        for number, room in part.room.items():
-            nbytes = part.nbytes[number]
-            guards = [(series.shifted(addresses[number], nbytes), room - nbytes)]
-            if self.plan.leg.count == 1 and addresses[number] == min(self._buffers.values()):  # type: ignore[type-var]
-                guards.append((series.shifted(addresses[number], -_FRONT_BYTES), _FRONT_BYTES))
-            for address, size in guards:
-                self._before.append(Span(Operation.FENCE, part.count, address, size, 0, pattern))
-                salt = number + 1 << 8 | pattern
-                self._after.append(
-                    Span(Operation.INSPECT, part.count, address, size, damaged, salt)
-                )
+    def _guard(self, address: Series, nbytes: Series, rows: int, damaged: Series, bit: int) -> None:
+        """If these bytes change, `bit` is set in each row's word at `damaged`."""
+        pattern = _PATTERNS[self.number]
+        self._before.append(Span(Operation.FENCE, rows, address, nbytes, 0, pattern))
+        salt = min(bit, _LAST_BIT) << 8 | pattern
+        self._after.append(Span(Operation.INSPECT, rows, address, nbytes, damaged, salt))
+
+    def _guard_front(self) -> None:
+        """Every other buffer has its neighbour's guard before it."""
+        if self._buffers:
+            part = self.plan.parts[next(iter(self._buffers))[0]]
+            row = part.bound.part.first_row + (part.count - 1 if self.number else 0)
+            damaged = self._base + 8 * (_DAMAGED * self.plan.leg.count + row)
+            self._guard(self._arena - _FRONT_BYTES, _FRONT_BYTES, 1, damaged, 0)
+
+    def _in_memory_order(self, part: PartPlan) -> list[int]:
+        return list(reversed(part.room) if self.number else part.room)
 
     def _flip(
         self, part: PartPlan, addresses: list[Series], flips: tuple[Ints, Ints] | None
@@ -210,6 +225,7 @@ class ReplicaRun:
     def prepare(self, quiet: Sequence[Series], flips: Sequence[tuple[Ints, Ints] | None]) -> None:
         """Everything that can run out of memory comes before any work is issued."""
         self._places = [self._describe(i, quiet[i], flips[i]) for i in range(len(self.plan.parts))]
+        self._guard_front()
         if blocks := self._blocks:
             before, after = self._sum_twice("", len(blocks), -1)
             address = np.array([block.address for block in blocks])
@@ -277,16 +293,24 @@ class ReplicaRun:
     def checksums(self) -> Array:
         return self._column(_CHECKSUM).copy()
 
+    def raised(self) -> dict[int, int]:
+        """The rows whose jit functions raised an exception, each with its code."""
+        damaged = self._column(_DAMAGED).view(np.int64)
+        rows = np.flatnonzero(damaged < -1)
+        return dict(zip(rows.tolist(), (-1 - damaged[rows]).tolist(), strict=True))
+
     def damage(self) -> list[tuple[int, str]]:
         """What went wrong in memory, each with its row or -1 if that is unknown."""
         plan, found = self.plan, []
         damaged = self._column(_DAMAGED).view(np.int64)
-        for row in np.flatnonzero(damaged).tolist():
+        for row in np.flatnonzero((damaged > 0) | (damaged == -1)).tolist():
             part = plan.parts[plan.leg.part_of(np.array([row])).item()]
             if damaged[row] < 0:
                 found.append((row, f"stopped: {part.loaded.fault_text()}"))
             else:
-                name = part.bound.kernel.parameters[damaged[row] - 1].name
+                # A long overrun damages later guards too, so the first one names the culprit.
+                first = (damaged.item(row) & -damaged.item(row)).bit_length() - 1
+                name = part.bound.kernel.parameters[self._in_memory_order(part)[first]].name
                 found.append((row, f"wrote outside the bounds of '{name}'. Check its shape"))
         words = self._report.view(np.uint64)
         for name, first, count, first_row in self._sums:

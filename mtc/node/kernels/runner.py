@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections.abc import Generator, Sequence
@@ -50,8 +51,11 @@ class KernelRunner:
             self._shared.clear()
             self._accuse(job, plan.leg, damage)
             return
+        failed = self._fail_raised(job, plan.leg, replicas)
         for run, replica in zip(job.runs, replicas, strict=False):
-            ran = run_of(np.flatnonzero(replica.times()[1]))
+            ended = replica.times()[1] != 0
+            ended[failed] = False
+            ran = run_of(np.flatnonzero(ended))
             ids = plan.leg.ids[ran]
             run.ids.append(ids)
             if job.order.checked:
@@ -179,6 +183,17 @@ class KernelRunner:
                     replica=replica.number,
                     launches=count,
                 )
+
+    @staticmethod
+    def _fail_raised(job: Job, leg: Leg, replicas: list[ReplicaRun]) -> Array:
+        """Fail the calls that raised in every replica. Returns their rows."""
+        first, last = replicas[0].raised(), replicas[-1].raised()
+        if not (rows := [row for row in first if row in last]):
+            return NO_IDS
+        error = functools.cache(lambda part, code: leg.parts[part].code.program.jit.error(code))
+        parts = zip(rows, leg.part_of(ints(rows)).tolist(), strict=True)
+        job.fail({leg.ids.item(row): error(part, first[row]) for row, part in parts})
+        return ints(rows)
 
     @staticmethod
     def _accuse(job: Job, leg: Leg, damage: list[tuple[int, str]]) -> None:

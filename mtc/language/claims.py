@@ -1,0 +1,100 @@
+"""Which call writes which file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from mtc.language.future import Future
+from mtc.language.intake import Intake
+from mtc.model.packing import ATOMS
+from mtc.model.values import record
+
+_LONGEST_PATH = 4096
+
+
+@dataclass(eq=False)
+class Claim:
+    """One call's outputs. An engine's `claims` has it under each path, and under its future."""
+
+    task_name: str
+    paths: dict[str, Path]
+    future: Future | None = None  # None until the call has been made.
+
+    @property
+    def value(self) -> Any:
+        return record(tuple(self.paths), list(self.paths.values()))
+
+    @property
+    def failed(self) -> bool:
+        return self.future is not None and self.future._failure() is not None
+
+
+def _key(path: str | PurePath) -> str:
+    """One spelling for all that name a file. The last part is what an output replaces."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def stake(intake: Intake, claims: Sequence[Claim]) -> None:
+    """Reserve the paths of all these calls, or of none. A call that failed gives up its own."""
+    wanted = [(_key(path), claim) for claim in claims for path in claim.paths.values()]
+    staked: dict[str, Claim] = {}
+    with intake.lock:
+        for key, claim in wanted:
+            if (rival := staked.get(key) or intake.claims.get(key)) and not rival.failed:
+                raise ValueError(
+                    f"{claim.task_name}: {key} is already an output of a call of "
+                    f"{rival.task_name}. Give each output a name of its own, by putting the "
+                    "arguments that differ into it, as in out={'log': 'run-{seed}.txt'}."
+                )
+            staked[key] = claim
+        intake.claims.update(staked)
+
+
+def fulfil(intake: Intake, claim: Claim, future: Future) -> None:
+    claim.future = future
+    if claim.paths:
+        intake.claims[f"#{future._ref}"] = claim
+
+
+def withdraw(intake: Intake, claims: Sequence[Claim]) -> None:
+    """Free the paths of calls that were never made."""
+    for claim in claims:
+        for path in claim.paths.values() if claim.future is None else ():
+            intake.claims.pop(_key(path), None)
+
+
+def is_superseded(intake: Intake, claim: Claim) -> bool:
+    """Whether the call failed and has been made again."""
+    return any(intake.claims.get(_key(path)) is not claim for path in claim.paths.values())
+
+
+def claim_behind(future: Future) -> Claim | None:
+    """If it is a command's future, that command's outputs."""
+    return future._intake.claims.get(f"#{future._ref}")
+
+
+def writers(intake: Intake, value: Any) -> list[Future]:
+    """The calls that write a file named in `value`, or a folder that such a file is in."""
+    found = {}
+    for path in _paths_in(value, set()):
+        key = _key(path)
+        for part in (key, *map(str, PurePath(key).parents)):
+            if (claim := intake.claims.get(part)) and claim.future is not None:
+                found[claim] = claim.future
+    return list(found.values())
+
+
+def _paths_in(value: Any, seen: set[int]) -> Iterator[str | PurePath]:
+    if isinstance(value, str | PurePath):
+        if 0 < len(text := os.fspath(value)) < _LONGEST_PATH and "\0" not in text:
+            yield value
+    elif isinstance(value, list | tuple | set | frozenset | dict) and id(value) not in seen:
+        seen.add(id(value))
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) is str or type(item) not in ATOMS:
+                yield from _paths_in(item, seen)

@@ -1,0 +1,124 @@
+"""Records a function as a CUDA graph, and replays it on new arrays."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from mtc.model.packing import ATOMS, pack
+from mtc.node.context import context
+from mtc.node.gpu_functions.transfer import map_arrays
+
+_MOST_RECORDINGS = 256
+
+
+class Recording:
+    """A graph keeps the addresses of its arrays, so they come from a pool that nothing else uses."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, stream: Any) -> None:
+        self._stream, self._handle = stream, stream.ptr
+        self._function = function  # Kept, so that no other function gets its id.
+        self._pool = cupy.cuda.MemoryPool()
+        self._inputs: list[Any] = []
+
+        def own(array: Any) -> Any:
+            self._inputs.append(cupy.array(array, order="C"))
+            return self._inputs[-1]
+
+        # A plain run first: it compiles the function's kernels, and shows what to expect.
+        fresh = map_arrays((args, kwargs), cupy.array)
+        expected = _arrays_in(function(*fresh[0], **fresh[1]))
+        with cupy.cuda.using_allocator(self._pool.malloc):
+            own_args, own_kwargs = map_arrays((args, kwargs), own)
+            stream.synchronize()
+            stream.begin_capture()
+            try:
+                try:
+                    result = function(*own_args, **own_kwargs)
+                    self._result = map_arrays(result, lambda array: cupy.asarray(array, order="C"))
+                finally:
+                    self._graph = stream.end_capture()
+            except Exception as error:
+                raise RuntimeError(
+                    "This function can't be recorded as a CUDA graph: it must not wait for the "
+                    f"device or copy to the host. Remove capture=True. ({error})"
+                ) from error
+        self._targets = [(array.data.ptr, array.nbytes) for array in self._inputs]
+        replayed = _arrays_in(self.replay(_arrays_in((args, kwargs))))
+        if not all(map(_close, expected, replayed)):
+            raise RuntimeError(
+                "Replaying this function gave another result than running it: it draws random "
+                "numbers or keeps state. Pass those in as arrays, or remove capture=True."
+            )
+
+    def replay(self, arrays: list[Any]) -> Any:
+        for (target, nbytes), array in zip(self._targets, arrays, strict=True):
+            source = cupy.asarray(array, order="C")
+            runtime.memcpyAsync(target, source.data.ptr, nbytes, _ON_DEVICE, self._handle)
+        self._graph.launch(self._stream)
+        result = self._result
+        return (
+            self._copy(result) if type(result) is cupy.ndarray else map_arrays(result, self._copy)
+        )
+
+    def _copy(self, array: Any) -> Any:
+        copy = cupy.ndarray(array.shape, array.dtype)
+        runtime.memcpyAsync(copy.data.ptr, array.data.ptr, array.nbytes, _ON_DEVICE, self._handle)
+        return copy
+
+
+_ON_DEVICE = runtime.memcpyDeviceToDevice
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(value, found.append)
+    return found
+
+
+def _close(one: Any, other: Any) -> bool:
+    one, other = cupy.asarray(one), cupy.asarray(other)
+    if one.dtype.kind not in "fc" or not one.size:
+        return bool(cupy.array_equal(one, other))
+    scale = float(cupy.where(cupy.isfinite(one), abs(one), 0).max())
+    return bool(cupy.allclose(one, other, rtol=0, atol=1e-3 * scale, equal_nan=True))
+
+
+class Recordings:
+    """By function, slot, the arrays' shapes and types, and the other arguments' values."""
+
+    def __init__(self) -> None:
+        self._known: collections.OrderedDict[Any, Recording] = collections.OrderedDict()
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any, stream: Any) -> Any:
+        arrays: list[Any] = []
+        key: list[Any] = [id(function), stream.ptr, *kwargs]
+
+        def outline(array: Any) -> Any:
+            arrays.append(array)
+            return array.shape, array.dtype.char
+
+        for value in (*args, *kwargs.values()):
+            if type(value) is cupy.ndarray:
+                key.append(outline(value))
+            elif type(value) in ATOMS:
+                key.append((type(value), value))
+            else:
+                key.append(_identify(map_arrays(value, outline)))
+        if (recording := self._known.get(frozen := tuple(key))) is None:
+            if len(self._known) >= _MOST_RECORDINGS:
+                runtime.deviceSynchronize()
+                self._known.popitem(last=False)
+            recording = self._known[frozen] = Recording(function, args, kwargs, stream)
+        return recording.replay(arrays)
+
+
+def _identify(value: Any) -> Any:
+    for key, built in context.built.items():
+        if value is built:
+            return key
+    return pack(value).digest

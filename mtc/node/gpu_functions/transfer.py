@@ -1,0 +1,76 @@
+"""Moves the arrays inside Python values to the device and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from mtc.devices.backend import Backend, drain
+from mtc.model.arrays import Arrays, on_device
+from mtc.model.blobs import freeze
+from mtc.model.indexing import ints
+from mtc.model.packing import ATOMS, Inline, Packed, pack
+from mtc.model.values import Objects, Outputs, Values
+from mtc.node.context import context
+from mtc.node.kernels.series import stepped
+from mtc.node.kernels.table import Operation, Span, Table
+
+
+def is_array(value: Any) -> bool:
+    return type(value) is cupy.ndarray or (
+        type(value) is np.ndarray and value.dtype.kind in "biufc"
+    )
+
+
+def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Change the arrays in nested lists, tuples and dicts. What `per_worker` built is left alone."""
+    kind = type(value)
+    if kind in ATOMS or any(value is built for built in context.built.values()):
+        return value
+    if is_array(value):
+        return change(value)
+    if kind is dict:
+        return {key: map_arrays(item, change) for key, item in value.items()}
+    if kind is list or isinstance(value, tuple):
+        items = [map_arrays(item, change) for item in value]
+        return value._make(items) if hasattr(value, "_make") else kind(items)
+    return value
+
+
+def as_cupy(value: Any) -> Any:
+    """A CuPy view of any library's array on the device, or None for other values."""
+    if type(value) is cupy.ndarray:
+        return value
+    if not on_device(value) or not getattr(value, "is_cuda", True):
+        return None
+    return cupy.asarray(value.detach() if hasattr(value, "detach") else value)
+
+
+def item_to_host(item: Any) -> Any:
+    """A packed result without device arrays."""
+    if type(item) is cupy.ndarray:
+        return pack(item.get()[()])
+    if type(item) is Packed and item.attached:
+        return item._replace(attached=tuple(Inline(item_to_host(x)) for x in item.attached))
+    return item
+
+
+def values_to_host(values: Values, backend: Backend) -> Values:
+    if isinstance(values, Outputs):
+        return values.detached() if any(on_device(a.data) for a in values.arrays) else values
+    items = values.items
+    if set(map(type, items)) != {cupy.ndarray} or len({(x.shape, x.dtype) for x in items}) > 1:
+        return Objects([item_to_host(item) for item in items])
+    # One gather and one copy, where a copy each would cost more than a small call.
+    count, each = len(items), items[0].nbytes
+    stream, table = backend.streams()[0], Table()
+    packed, host = backend.allocate(count * each), backend.pinned(count * each)
+    sources = ints([item.data.ptr for item in items])
+    span = Span(Operation.COPY, count, sources, each, stepped(packed.address, each, count))
+    table.run_once([span], backend, stream)
+    stream.download(host, packed.address)
+    drain(stream)
+    return Outputs(("",), (Arrays(items[0].dtype, freeze(host), count, [items[0].shape]),))

@@ -1,0 +1,130 @@
+"""`@mtc.task(gpu=True)`, which must also run where there is no GPU."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mtc
+from tests.kernels import bytes_downloaded, mix_kernel, mixed, words
+
+on_gpu = pytest.mark.parametrize(
+    "back_end", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+@mtc.task(gpu=True)
+def affine(x, scale=2):
+    xp = mtc.array_module()
+    assert isinstance(x, xp.ndarray)
+    return xp.asarray(x * scale + 1, x.dtype)
+
+
+def test_arrays_arrive_on_the_device_and_come_back_as_numpy(engine, back_end):
+    assert mtc.task(lambda: mtc.array_module().__name__, gpu=True)().result() == (
+        "cupy" if back_end == "cuda" else "numpy"
+    )
+    x = np.arange(600.0).reshape(200, 3)
+    results = affine.map(x, range(200)).result()
+    assert type(results) is list
+    assert type(results[0]) is np.ndarray
+    assert_array_equal(results, x * np.arange(200)[:, None] + 1)
+
+
+def test_results_may_be_nested_and_may_feed_other_calls(engine):
+    @mtc.task(gpu=True)
+    def split(x):
+        return {"sum": x.sum(), "parts": (x[::2], x[1::2]), "name": "halves"}
+
+    parts = split(affine(np.arange(4)))
+    assert parts.result()["sum"] == 16
+    joined = mtc.task(lambda found: found["parts"][0] + found["parts"][1], gpu=True)(parts)
+    assert joined.result().tolist() == [4, 12]
+
+
+def test_changes_to_arguments_and_workspaces_reach_no_other_call(engine):
+    @mtc.task(gpu=True)
+    def spoil(x, by, workspace):
+        x += by
+        workspace[:] = x
+        return workspace
+
+    workspace = mtc.per_worker(lambda: mtc.array_module().zeros(3))
+    for shared in (np.zeros(3), affine(np.zeros(3))):
+        first = np.asarray(shared.result() if isinstance(shared, mtc.Future) else shared)[0]
+        results = spoil.partial(x=shared, workspace=workspace).map(range(300)).result()
+        assert [row[0] for row in results] == [first + by for by in range(300)]
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_kernels_and_functions_alternate_under_faults(make_engine, back_end, verify):
+    x = expected = words(5000)
+    function = affine.options(verify=verify)
+    with make_engine(faults=mtc.Faults(0.03)):
+        for salt in range(60):
+            x = function(mix_kernel()(x, x, salt, 5000))
+            expected = mixed(expected, expected, salt) * np.uint32(2) + np.uint32(1)
+        assert_array_equal(x.result(), expected)
+
+
+@on_gpu
+def test_arrays_pass_between_kernels_and_functions_on_the_device(make_engine):
+    x = words(100_000)
+    with make_engine() as engine:
+        affine(mix_kernel()(x, x, 0, len(x))).result()
+        y = x
+        for salt in range(200):
+            y = affine(mix_kernel()(y, y, salt, len(x)))
+        y.result()
+    assert bytes_downloaded(engine) < 40 * x.nbytes
+
+
+def test_a_captured_function_gives_the_same_for_new_shapes_and_values(engine):
+    captured = mtc.task(lambda x, scale: (x * scale + 1) ** 2, gpu=True, capture=True)
+    rows = [np.arange(3.0 + i % 2) + i for i in range(100)]
+    scales = [i % 3 for i in range(100)]
+    results = captured.map(captured.map(rows, scales), 1).result()
+    for result, x, scale in zip(results, rows, scales, strict=True):
+        assert_allclose(result, ((x * scale + 1) ** 2 + 1) ** 2)
+
+
+@on_gpu
+def test_what_cannot_be_replayed_is_refused(engine):
+    import cupy
+
+    draws = mtc.task(lambda x: x + cupy.random.rand(8), gpu=True, capture=True)
+    reads = mtc.task(lambda x: x * float(x.sum()), gpu=True, capture=True)
+    for task in (draws, reads):
+        assert "capture=True" in str(task(np.ones(8)).exception())
+    assert affine(np.ones(1)).result() == 3
+
+
+@on_gpu
+def test_pytorch_on_a_stream_of_its_own(engine):
+    pytest.importorskip("torch")
+
+    @mtc.task(gpu=True)
+    def slow_double(x):
+        import torch
+
+        with torch.cuda.stream(torch.cuda.Stream()):
+            tensor = torch.as_tensor(x, device="cuda")
+            torch.cuda._sleep(20_000_000)
+            return tensor * 2
+
+    x = np.ones(1_000_000, np.float32)
+    for _ in range(5):
+        x = affine(slow_double(x), 1)
+    assert (x.result() == 63).all()
+
+
+def test_a_map_is_shared_among_unlike_devices(make_engine, back_end):
+    if back_end != "cuda":
+        pytest.skip("needs two kinds of device")
+    with make_engine() as engine:
+        results = affine.options(on="any").map(np.arange(20_000).reshape(-1, 1)).result()
+        squares = (
+            mix_kernel(on="any").partial(n=1, b=[0], salt=0).map(np.arange(9000).reshape(-1, 1))
+        )
+        assert_array_equal(squares.result()[:, 0], np.arange(9000, dtype=np.uint32) * 1664525 + 1)
+    assert_array_equal(np.ravel(results), 2 * np.arange(20_000) + 1)
+    assert set(engine.report().devices) == {"cuda:0", "cpu:0", "cpu:1"}
