@@ -6,6 +6,7 @@ from .language.functions import task as task
 from .language.future import Future as Future
 from .language.future_array import FutureArray as FutureArray
 from .language.future_array import gather as gather
+from .language.jit import jit as jit
 from .language.kernels import kernel as kernel
 from .language.scope import stage as stage
 from .language.waiting import as_completed as as_completed

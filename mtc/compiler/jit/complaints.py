@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import linecache
 import os
 import re
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mtc.compiler.jit import externals, modules
+from mtc.compiler.jit.references import codes
 from mtc.model.errors import CompileError
 
 Place = tuple[str, int]
@@ -59,6 +61,8 @@ def about_numba(functions: Sequence[types.FunctionType], errors: list[Exception]
         """The innermost first."""
         text = _plain(error)
         found = re.findall(r'File "([^"\n]+)", line (\d+)', text)
+        if name := re.search(r"name '(\w+)' is not defined", text):  # Numba gives no line.
+            found[:0] = _reads(name[1], functions)
         found += re.findall(r"Raised from (.+?) \((\d+)\)", text)
         named = [(files.get(os.path.abspath(file)), int(line)) for file, line in found]
         return [(file, line) for file, line in named if file] or [_start(functions[0])]
@@ -74,6 +78,16 @@ def about_numba(functions: Sequence[types.FunctionType], errors: list[Exception]
     first, _, rest = reason.partition("\n")
     complaint = _complaint(functions[0], places(error)[0], first)
     return CompileError(f"{complaint}\n{rest}".rstrip())
+
+
+def _reads(name: str, functions: Sequence[types.FunctionType]) -> list[Place]:
+    return [
+        (code.co_filename, step.positions.lineno or 0)
+        for function in functions
+        for code in codes(function.__code__)
+        for step in dis.get_instructions(code)
+        if step.opname == "LOAD_GLOBAL" and step.argval == name and step.positions
+    ]
 
 
 def _plain(error: Exception) -> str:

@@ -81,7 +81,8 @@ def _seed_words(seeds: Any) -> Any:
     for index in range(4):
         pool, constant = _mix_into(pool, pool[index], constant, index)
     for index in range(4, 2 * len(seeds)):
-        if (word := _word(seeds, index)) >= 0:
+        word = _word(seeds, index)
+        if word >= 0:
             pool, constant = _mix_into(pool, word, constant, -1)
     words, constant = (0, 0, 0, 0), 0x8B51F9DD
     for index in range(4):
@@ -95,7 +96,9 @@ def _seed_words(seeds: Any) -> Any:
 def _generator(typing_context: Any, words: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = [builder.zext(word, _I128) for word in cgutils.unpack_tuple(builder, arguments[0])]
-        start, sequence = (builder.or_(builder.shl(wide[i], _I128(64)), wide[i + 1]) for i in (0, 2))
+        start, sequence = (
+            builder.or_(builder.shl(wide[i], _I128(64)), wide[i + 1]) for i in (0, 2)
+        )
         increment = builder.or_(builder.shl(sequence, _I128(1)), _I128(1))
         position = builder.add(builder.mul(builder.add(increment, start), _MULTIPLIER), increment)
         state = cgutils.alloca_once(builder, _STATE)

@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaDebugInfoWarning, NumbaError, UnsupportedBytecodeError
+from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
 from mtc.compiler.jit import complaints, externals, generators, modules
@@ -52,7 +53,7 @@ def lower(function: Any, signature: Signature) -> Lowered:
         module = _module(compiled, list(outputs.values()))
         if refused := complaints.refused_symbols(module):
             copies = Copies(with_lines=True)
-            compiled = copies.dispatcher(function).get_compile_result(compiled.signature.args)
+            compiled = copies.dispatcher(function).get_compile_result(compiled.signature)
             text = str(_module(compiled, list(outputs.values())))
             functions = [each.py_func for each in copies.dispatchers.values()]
             raise complaints.about_symbols(functions, refused, text)
@@ -82,7 +83,9 @@ def _portable() -> Iterator[None]:
 def _compile(function: Any, copies: Copies, signature: Signature) -> tuple[tuple[int, ...], Any]:
     """Where annotations leave it open, arrays get the fewest axes with which the code compiles."""
     failures = []
-    for ranks in itertools.islice(_guesses([each.rank for each in signature.inputs]), _MOST_GUESSES):
+    for ranks in itertools.islice(
+        _guesses([each.rank for each in signature.inputs]), _MOST_GUESSES
+    ):
         elements = [numba.from_dtype(each.parameter.dtype) for each in signature.inputs]
         arguments = tuple(
             types.Array(element, rank, "C", readonly=True) if rank else element
@@ -191,7 +194,7 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -
     itemsize = _I64(as_dtype(kind.dtype).itemsize)
     strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=itemsize))[::-1]
     array = context.make_array(kind)(context, builder)
-    context.populate_array(array, data, shape, strides, itemsize, meminfo=None)
+    populate_array(array, data, shape, strides, itemsize, meminfo=None)
     return array._getvalue()
 
 
