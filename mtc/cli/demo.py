@@ -23,9 +23,9 @@ _SHOWN = 4
 @click.option(
     "--seconds",
     type=click.FloatRange(0.01, 3600),
-    default=2.0,
+    default=1.5,
     metavar="SECONDS",
-    help="About how long the sweep should take.",
+    help="About how long the sweep's kernels should take.",
 )
 @_options.report
 @_options.trace
@@ -41,7 +41,7 @@ def command(seconds: float, report: Path | None, as_json: bool, **settings: Any)
     with mtc.Engine(faults=faults, progress=not as_json, **settings) as engine:
         if not as_json:
             click.echo(f"Pricing {len(demo.OPTIONS)} options on {_hardware(engine.devices)}.")
-            click.echo(f"A bit is flipped on purpose in {faults.rate:.1%} of the executions.\n")
+            click.echo(f"A bit is flipped on purpose in {faults.rate:.1%} of the executions.")
         pricing = demo.price_options(engine, seconds)
     figures = engine.report()
     wrong = [price for price in pricing.prices if not price.right]
@@ -61,15 +61,14 @@ def _hardware(devices: list[Device]) -> str:
     gpus = Counter(device.model for device in devices if device.kind == "gpu")
     if gpus:
         return " and ".join(f"{count} x {model}" for model, count in gpus.items())
-    return f"the CPU ({len(devices)} cores), since there is no GPU to use"
+    return "1 CPU core" if len(devices) == 1 else f"{len(devices)} CPU cores"
 
 
 def _print(pricing: Pricing, report: Report) -> None:
-    from rich.console import Console
     from rich.text import Text
 
     from mtc.measure.tables import Bar, Table
-    from mtc.measure.text import spaced, table
+    from mtc.measure.text import show, spaced, table
 
     rows: list[list[str | Bar]] = [
         [
@@ -87,6 +86,5 @@ def _print(pricing: Pricing, report: Report) -> None:
         f"the closed form, with {report.injected:,} faults injected.",
         "bold green" if right == len(pricing.prices) else "bold red",
     )
-    console = Console()
-    console.width = console.width if console.is_terminal else 100
-    console.print("", spaced([report, prices, verdict]))
+    click.echo()
+    show(spaced([report, prices, verdict]))

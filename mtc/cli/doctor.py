@@ -100,14 +100,15 @@ def _sites() -> Iterator[Finding]:
         return
     from mtc.cluster import list_sites
 
-    for site in list_sites():
-        yield Finding("Sites", str(site), "ok", "")
+    for name, path in list_sites().items():
+        yield Finding("Sites", name, "ok", str(path))
 
 
 def _print(findings: list[Finding]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
+
+    from mtc.measure.text import show
 
     grid = Table.grid(Column(), Column(), Column(overflow="fold"), padding=(0, 2))
     section = ""
@@ -118,4 +119,4 @@ def _print(findings: list[Finding]) -> None:
             grid.add_row(Text(section, "bold"))
         state = Text(finding.state, _MARKS[finding.state])
         grid.add_row(Text(f"  {finding.name}"), state, Text(finding.detail))
-    Console(width=None if sys.stdout.isatty() else 1000).print(grid)
+    show(grid, width=1000)

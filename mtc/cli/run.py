@@ -57,6 +57,8 @@ def command(
     finally:
         if report is not None:
             _save_reports(engines, report)
+        if "trace" in overrides and len(engines) > 1:
+            click.echo(f"The trace is of the last of {len(engines)} engines to close.", err=True)
 
 
 def _execute(script: Path, arguments: Sequence[str]) -> None:

@@ -32,15 +32,14 @@ def command(pid: int | None, once: bool, interval: float, as_json: bool) -> None
 
     It shows the engine in process PID, or else your newest on this machine.
     """
-    from rich.console import Console
-
     from mtc.measure.dashboard import dashboard
+    from mtc.measure.text import show
 
     path, status = _find(pid)
     if as_json:
         click.echo(json.dumps(status, indent=2))
     elif once or not sys.stdout.isatty():
-        Console(width=None if sys.stdout.isatty() else 100).print(dashboard(status))
+        show(dashboard(status))
     else:
         _watch(path, status, interval)
 

@@ -6,6 +6,7 @@ only draws the lines here.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -31,6 +32,7 @@ class Bars:
         self._terminal = sys.stderr
         self._console = Console(file=self._terminal, force_jupyter=False)
         self._lock = threading.RLock()
+        self._process = os.getpid()
         self._drawn = False
         for name in ("stdout", "stderr"):
             stream = getattr(sys, name)
@@ -59,6 +61,8 @@ class Bars:
         return capture.get().splitlines()
 
     def _write_above(self, stream: TextIO, text: str) -> int:
+        if os.getpid() != self._process:  # A fork may have copied the lock while it was held.
+            return stream.write(text)
         with self._lock:
             if self._drawn:
                 self._drawn = False

@@ -81,4 +81,4 @@ def _curve(source: Box, target: Box, bottom: float) -> str:
         return f"M{x1},{y1} C{x1 + 26},{y1} {x2 - 30},{y2} {x2},{y2}"
     # An edge that skips columns or goes back runs under the boxes, not behind them.
     under = bottom + (14 if x2 > x1 else 22)
-    return f"M{x1},{y1 + 12} h6 V{under} H{x2 - 10} V{y2 + 12} H{x2}"
+    return f"M{x1},{y1 + 12} h18 V{under} H{x2 - 20} V{y2 + 12} H{x2}"

@@ -33,7 +33,7 @@ class Ledger:
     def __init__(self, trace: Trace | None = None) -> None:
         self.labels: dict[tuple[str, str], LabelAccount] = {}
         self.devices: dict[str, DeviceAccount] = {}
-        self.flows: set[tuple[int, int]] = set()  # Which label's values fed which.
+        self.edges: set[tuple[int, int]] = set()  # Which label's values fed which.
         self.path = CriticalPath()
         self.samples = Samples()
         self.driver = {"submit": 0.0, "schedule": 0.0}
@@ -89,6 +89,8 @@ class Ledger:
         account.unfusable = batch.unfusable or account.unfusable
         account.stateful |= batch.stateful
         self.unsettled += batch.count
+        if batch.fed_by and len(self.edges) < 4 * LABEL_LIMIT:
+            self.edges.update((self.account(one).number, account.number) for one in batch.fed_by)
         if self.began is None:
             self.began = batch.submitted
         self.path.submitted(account.number, batch.submitted, batch.sealed)
@@ -127,9 +129,6 @@ class Ledger:
         self.reruns += bundle.reruns
         if len(set(bundle.places)) < len(bundle.places):
             self.together += calls
-        if len(self.flows) < 4 * LABEL_LIMIT:
-            for source, target in bundle.flows:
-                self.flows.add((self.account(source).number, self.account(target).number))
 
         charges = self._charges(bundle, accounts, calls)
         trigger = self.path.trigger(bundle)

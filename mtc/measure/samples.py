@@ -40,13 +40,16 @@ class Samples:
         self.batches, self.shares, self.orders, self.tasks = [], [], [], []
 
     def _digest_tasks(self) -> None:
-        rows = [(*head, task.calls, len(task.starts)) for *head, task in self.tasks]
-        lanes, labels, shifts, calls, sampled = np.array(rows).T
+        rows = [(*head, task.calls, task.seconds, len(task.starts)) for *head, task in self.tasks]
+        lanes, labels, shifts, calls, seconds, sampled = np.array(rows).T
         counts = sampled.astype(np.int64)
         starts = np.concatenate([row[-1].starts for row in self.tasks])
         ends = np.concatenate([row[-1].ends for row in self.tasks])
         series = _series(labels, ("kernel",)).repeat(counts)
-        self.histograms.add(series, ends - starts, (calls / counts).repeat(counts))
+        # On the host's clock a float steps by 0.24 µs. Within a step of the mean, that is better.
+        means = (seconds / calls).repeat(counts)
+        durations = np.where(abs(ends - starts - means) <= np.spacing(ends), means, ends - starts)
+        self.histograms.add(series, durations, (calls / counts).repeat(counts))
         firsts = counts.cumsum() - counts
         first = np.minimum.reduceat(starts, firsts) + shifts
         last = np.maximum.reduceat(ends, firsts) + shifts

@@ -45,7 +45,7 @@ class Status(TypedDict):
 
 class _Reading(NamedTuple):
     time: float
-    run: dict[str, int]  # Calls that ran to an outcome, by task.
+    run: dict[str, int]  # Calls that ran and succeeded, by task.
     busy: dict[str, float]  # By device.
 
 
@@ -78,11 +78,11 @@ class Gauge:
             failed[name] += int(account.outcomes.get("failed", 0))
             first[name] = min(first.get(name, now), account.first)
             last[name] = max(last.get(name, 0.0), account.last)
-        before, latest = self._oldest(now), self._reading(now)
+        latest = self._reading(now)
         statuses = []
         for name, total in calls.items():
             left = total - done[name]
-            run = latest.run[name]
+            before, run = self._window_start(name, now), latest.run[name]
             recent = run - before.run.get(name, 0)
             # A few slow calls say little in a short window, so those go by the whole run.
             if left and recent >= 10:
@@ -135,13 +135,18 @@ class Gauge:
             devices=devices,
         )
 
+    def _window_start(self, task: str, now: float) -> _Reading:
+        """The time for which a task queued behind others doesn't count against its rate."""
+        unstarted = [reading for reading in self._readings if not reading.run.get(task)]
+        return unstarted[-1] if unstarted else self._oldest(now)
+
     def _oldest(self, now: float) -> _Reading:
         return self._readings[0] if self._readings else _Reading(self._ledger.began or now, {}, {})
 
     def _reading(self, now: float) -> _Reading:
         run: Counter[str] = Counter()
         for (name, _), account in self._ledger.labels.items():
-            run[name] += int(account.settled - account.outcomes.get("restored", 0))
+            run[name] += int(account.outcomes.get("committed", 0))
         return _Reading(now, run, {name: one.busy for name, one in self._ledger.devices.items()})
 
 

@@ -52,7 +52,7 @@ def summarise(ledger: Ledger) -> Report:
         by_task=run.parts(lambda label: label.task),
         stages=run.parts(lambda label: label.stage or NO_STAGE),
         critical_path=[nodes[number] for number in run.path if nodes[number]["wall"] > 0],
-        graph={"nodes": nodes, "edges": sorted(map(list, ledger.flows))},
+        graph={"nodes": nodes, "edges": sorted(map(list, ledger.edges))},
         timeline=copy.copy(ledger.samples.timeline),
     )
     report.timeline.lanes = dict(report.timeline.lanes)

@@ -14,6 +14,8 @@ from mtc.measure.units import counted, duration, percent, rate, size
 K = TypeVar("K")
 T = TypeVar("T")
 
+CONTINUED = "  99th"  # Heads a row that belongs to the one above.
+
 
 class Bar(NamedTuple):
     """A share of the whole, in parts named after phases."""
@@ -118,15 +120,16 @@ def parts(title: str, named: dict[str, Part], limit: int) -> Table:
     return Table(headers, rows, len(named) - len(shown))
 
 
-def per_call(title: str, named: dict[str, Part], limit: int) -> Table:
+def per_call(named: dict[str, Part], limit: int) -> Table:
     """Each part's median call, phase by phase, above its 99th percentile."""
     shown = _largest(named, limit, _weight)
+    columns = [phase for phase in CALL_PHASES if phase != "compile"]
     rows: list[list[str | Bar]] = []
     for name, part in shown.items():
-        figures = [part["phases"][phase] for phase in CALL_PHASES]
-        rows.append([name, "median", *(duration(phase["median"]) for phase in figures)])
-        rows.append(["", "99th", *(duration(phase["p99"]) for phase in figures)])
-    return Table([title, "", *CALL_PHASES], rows, len(named) - len(shown), (0, 1))
+        figures = [part["phases"][phase] for phase in columns]
+        rows.append([name, *(duration(phase["median"]) for phase in figures)])
+        rows.append([CONTINUED, *(duration(phase["p99"]) for phase in figures)])
+    return Table(["Median call", *columns], rows, len(named) - len(shown))
 
 
 def critical_path(report: Report, limit: int) -> Table:
@@ -164,7 +167,7 @@ def mismatches(report: Report, limit: int) -> Table:
         ]
         for name, use in shown.items()
     ]
-    headers = ["Device", "State", "Injected", "Mismatches", "Outvoted", "", "Of executions"]
+    headers = ["Device", "State", "Injected", "Mismatches", "Outvoted", "", "Rate"]
     return Table(headers, rows, len(involved) - len(shown), (0, 1))
 
 

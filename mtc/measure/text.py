@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sys
 
 import rich.table
 from rich.console import Console, Group, RenderableType
@@ -28,7 +29,7 @@ def renderable(report: Report) -> RenderableType:
         sections.append(tables.parts("Task", report.by_task, _ROWS))
         if tables.has_stages(report):
             sections.append(tables.parts("Stage", report.stages, _ROWS))
-        sections.append(tables.per_call("Per call", report.by_task, _ROWS // 2))
+        sections.append(tables.per_call(report.by_task, _ROWS // 2))
         sections += [tables.critical_path(report, _ROWS // 2), tables.mismatches(report, _ROWS)]
         blocks += [table(section) for section in sections if section.rows]
     advice = rich.table.Table.grid(padding=(0, 1))
@@ -56,6 +57,14 @@ def table(source: Table) -> RenderableType:
     if source.omitted:
         return Group(drawn, Text(f"and {source.omitted:,} more", "dim"))
     return drawn
+
+
+def show(content: RenderableType, width: int = 100) -> None:
+    """In colour on a terminal, and otherwise plain."""
+    if sys.stdout.isatty():
+        Console().print(content)
+    else:
+        print(plain(content, width))
 
 
 def plain(content: RenderableType, width: int = 100) -> str:

@@ -17,7 +17,7 @@ from mtc.measure.timeline import Lane
 from mtc.model.messages import DRIVER, Crashed, Draining, Joined, Left, Timing
 from mtc.model.records import BundleRecord, Quarantined, Record, Submission
 
-EVENT_LIMIT = 200_000  # About 30 MB, which Perfetto opens in seconds.
+EVENT_LIMIT = 100_000  # About 15 MB, written in a second.
 _NEWS_LIMIT = 10_000
 _ARROWS = 4  # To one bundle.
 

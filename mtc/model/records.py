@@ -58,7 +58,6 @@ class BundleRecord:
     timings: list[tuple[str, Timing]]  # With the device's name.
     places: tuple[str, ...]  # Where each replica ran. Two equal places: twice in one place.
     needs: frozenset[int] = frozenset()  # Bundles that made its inputs (a bounded sample).
-    flows: frozenset[tuple[Label, Label]] = frozenset()  # Which label's values fed which.
     mismatches: int = 0  # Calls whose replicas disagreed although their inputs agreed.
     reruns: int = 0  # Executions of calls that had run before.
 

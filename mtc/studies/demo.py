@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ OPTIONS = list(itertools.product(np.arange(85, 125, 2.5), np.arange(3, 11) / 20)
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _THREADS = 128
+_TRIAL_PART = 16
 _ERRORS_ALLOWED = 5.5  # A right run fails this about once in 200,000.
 _ROUNDING = 2e-4  # The paths are computed in single precision.
 
@@ -57,7 +57,7 @@ def price_options(engine: mtc.Engine, seconds: float) -> Pricing:
     calls_per_option = _calls_per_option(engine)
     calls = len(OPTIONS) * calls_per_option
     with mtc.stage("size"):
-        paths_per_thread = _paths_that_fit(simulate, calls, seconds)
+        paths_per_thread = _paths_that_fit(engine, simulate, calls, seconds)
     strikes, volatilities = np.repeat(OPTIONS, calls_per_option, axis=0).T
     with mtc.stage("sweep"):
         sums = simulate.map(
@@ -78,23 +78,19 @@ def price_options(engine: mtc.Engine, seconds: float) -> Pricing:
 
 def _calls_per_option(engine: mtc.Engine) -> int:
     """A power of two that gives every device several rounds of work."""
-    weight = sum(1024 if device.kind == "gpu" else 0 for device in engine.devices)
-    wanted = weight or 8 * len(engine.devices)
+    gpus = sum(device.kind == "gpu" for device in engine.devices)
+    wanted = 1024 * gpus or 8 * len(engine.devices)
     return 2 ** math.ceil(math.log2(min(max(wanted, 32), 4096)))
 
 
-def _paths_that_fit(simulate: Any, calls: int, seconds: float) -> int:
-    """Time ever longer trials of a small part of the sweep."""
-    trial_calls = calls // 16
-
-    def trial(paths: int) -> float:
-        started = time.perf_counter()
-        seeds = range(trial_calls)
+def _paths_that_fit(engine: mtc.Engine, simulate: Any, calls: int, seconds: float) -> int:
+    """Run ever longer trials of a small part of the sweep, and see what the kernel took."""
+    paths, before = 4, 0.0
+    while True:
+        seeds = range(calls // _TRIAL_PART)
         simulate.map(strike=SPOT, volatility=0.2, seed=seeds, paths_per_thread=paths).result()
-        return time.perf_counter() - started
-
-    paths = 4
-    trial(paths)  # Starts the workers and compiles.
-    while (taken := trial(paths)) < min(seconds / 32, 0.1):
+        so_far = engine.report().phases["kernel"]["wall"]
+        whole_sweep, before = (so_far - before) * _TRIAL_PART, so_far
+        if whole_sweep >= min(seconds / 4, 1):
+            return min(max(round(paths * seconds / whole_sweep), 4), 2**24)
         paths *= 4
-    return min(max(round(paths * seconds / (16 * taken)), 4), 2**24)

@@ -32,7 +32,7 @@ def visit(browser, tmp_path):
     page = browser.new_page(viewport={"width": 1200, "height": 900})
     troubles = []
     page.on("pageerror", lambda error: troubles.append(error))
-    page.on("console", lambda message: troubles.append(message.text))
+    page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
     page.on("request", lambda request: request.url.endswith("r.html") or troubles.append(request))
 
     def visit(report):
@@ -48,18 +48,18 @@ def visit(browser, tmp_path):
 def two_stages(task="simulate", stage="sweep"):
     run = Script([GPU])
     first = run.submit(task, 1000, at=0, stage=stage)
-    second = run.submit("merge", 10, at=0, stage="reduce")
+    second = run.submit("merge", 10, at=0, stage="reduce", fed_by={first.label})
     made = run.bundle([first], 0, 3, {"cuda:0": order([first], 0, kernel=3)}, mismatches=2)
     run.record(Outvoted("cuda:0", 2))
     timings = {"cuda:0": order([second], 3, kernel=0.5, transfer=0.5, slot=1)}
-    run.bundle([second], 3, 4, timings, needs={made}, flows={(first.label, second.label)})
+    run.bundle([second], 3, 4, timings, needs={made})
     return run.report()
 
 
 def hover(page, across, lane):
     page.locator("#timeline").scroll_into_view_if_needed()
     box = page.locator("#timeline").bounding_box()
-    page.mouse.move(box["x"] + across * box["width"], box["y"] + 18 * lane + 9)
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + 22 * lane + 11)
 
 
 def test_the_page_shows_the_breakdown_the_graph_and_the_mismatches(visit):

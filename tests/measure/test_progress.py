@@ -52,6 +52,18 @@ def test_a_batch_log_gets_rare_plain_lines(capsys):
     assert len(lines) < 20
 
 
+def test_a_task_that_queued_behind_another_has_its_own_rate(capsys):
+    run = Script(progress=True)
+    share = run.submit("late", 1000, at=0)._replace(count=100)
+    for second in range(11):
+        if second > 8:
+            timings = {"cpu:0": order([share], second - 1, kernel=1)}
+            run.bundle([share], second - 1, second, timings)
+        run.tick(second)
+    run.recorder.close()
+    assert "mtc: 10 s: late 200/1,000, 100/s, 8 s left" in capsys.readouterr().err
+
+
 def test_progress_that_was_asked_for_shows_from_the_start(capsys):
     steady_run(1, progress=True)
     assert capsys.readouterr().err.splitlines() == [

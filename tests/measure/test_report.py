@@ -8,6 +8,7 @@ import pytest
 
 from mtc.measure import ledger, path, timeline, units
 from mtc.measure.histograms import Histograms
+from mtc.measure.text import plain
 from mtc.model.messages import Device
 from mtc.model.records import Outvoted, Quarantined, Settlement
 from tests.measure.scripted import CPUS, EPOCH, GPU, Script, order, topics, walls
@@ -53,6 +54,12 @@ def test_medians_and_tails_count_calls_not_bundles():
     assert kernel["p99"] == pytest.approx(0.5, rel=0.01)
 
 
+def test_calls_shorter_than_the_clocks_step():
+    run = Script()
+    run.round_trip("f", at=0, kernel=1000 * 30e-9, count=1000)
+    assert run.report().phases["kernel"]["median"] == pytest.approx(30e-9, rel=0.01)
+
+
 def test_quantiles_agree_with_numpy():
     values = np.random.default_rng(0).lognormal(-8, 3, (3, 20_000))
     histograms = Histograms()
@@ -90,6 +97,14 @@ def test_the_text_gives_the_run_then_the_tasks_and_ends_with_advice():
     headings = ["\nDevice", "\nPhase", "\nTask", "\nStage", "\nCritical path", "is the limit"]
     assert sorted(headings, key=text.index) == headings
     assert text.endswith("Verification took 60% of the devices' work and caught 3 mismatches.")
+
+
+def test_the_text_fits_a_narrow_terminal():
+    run = Script()
+    run.round_trip("simulate_paths", at=0, count=7)
+    narrow = plain(run.report(), width=80)
+    assert narrow.count("\nsimulate_paths ") == 3
+    assert "…" not in narrow
 
 
 def test_names_stay_text_in_a_terminal():

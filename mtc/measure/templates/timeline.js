@@ -5,7 +5,7 @@ const data = JSON.parse(byId("spans").textContent);
 const canvas = byId("timeline");
 const style = getComputedStyle(canvas);
 
-const ROW = 18;
+const ROW = 22;
 const AXIS = 24;
 const TASK_COLOURS = ["#4f7fe0", "#b36ad8", "#d9667a", "#c79a2e", "#3aa6a6", "#86a83c", "#7d7be8", "#c2794a"];
 const tasks = [...new Set(data.labels.map(([task]) => task))];
@@ -55,7 +55,7 @@ function drawLane(pen, lane, top) {
   pen.fillText(lane.title, nameWidth, top + ROW / 2);
   pen.globalAlpha = 0.12;
   if (lane.worker) pen.fillRect(0, top, canvas.clientWidth, 1);
-  const inset = lane.worker ? 6 : 2;
+  const inset = lane.worker ? 7 : 2;
   for (const [what, start, end, active] of lane.spans) {
     if (end < view[0] || start > view[1]) continue;
     const x = Math.max(xOf(start), left);
