@@ -1,5 +1,6 @@
 from .engine.engine import Engine as Engine
 from .engine.engine import current_engine as current_engine
+from .language.commands import command as command
 from .language.functions import flow as flow
 from .language.functions import per_worker as per_worker
 from .language.functions import task as task

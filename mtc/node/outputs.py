@@ -37,7 +37,7 @@ def identity(path: str) -> tuple[int, int, int] | None:
 
 def content_digest(path: str | Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _roots(finals: Sequence[Path]) -> dict[Path, Path]:

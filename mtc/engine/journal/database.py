@@ -1,0 +1,188 @@
+"""The SQLite file."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from mtc.engine.journal.records import Encoded
+from mtc.model.errors import JournalError
+
+FORMAT = 1
+PIECE_BYTES = 1 << 24  # SQLite takes at most 10**9 bytes in one value.
+_APPLICATION = int.from_bytes(b"mtcj")
+_LOCK_SECONDS = 1.0  # A writer that was just killed may not have let go yet.
+
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE runs (id INTEGER PRIMARY KEY, started REAL NOT NULL);
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, code BLOB NOT NULL, bytes INTEGER NOT NULL,
+    checksum BLOB NOT NULL, calls BLOB NOT NULL, keys BLOB NOT NULL, layout TEXT NOT NULL
+);
+CREATE INDEX records_by_code ON records (code);
+CREATE TABLE pieces (
+    record INTEGER NOT NULL, start INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (record, start)
+)
+"""
+
+_open: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+class Listed(NamedTuple):
+    """A record without its values."""
+
+    number: int
+    run: int
+    nbytes: int
+    calls: bytes
+    keys: bytes
+
+
+class Database:
+    """Any thread may use it. It holds the file's lock from opening to closing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        with self._explained("opened"), contextlib.ExitStack() as undo:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(
+                path.absolute(), _LOCK_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            undo.callback(self._connection.close)
+            self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            self._begin_run()
+            undo.pop_all()
+        _open.add(self)
+
+    def _begin_run(self) -> None:
+        execute = self._connection.execute
+        with self.transaction("opened"):
+            self._check_format()
+            # A large value is written over several transactions, and its record comes last.
+            execute("DELETE FROM pieces WHERE record NOT IN (SELECT id FROM records)")
+            self.is_empty = not self._one("SELECT EXISTS (SELECT 1 FROM records)")
+            self._last_number = self._one("SELECT coalesce(max(id), 0) FROM records")
+            self.run = execute("INSERT INTO runs (started) VALUES (?)", [time.time()]).lastrowid
+
+    def _one(self, query: str) -> int:
+        return self._connection.execute(query).fetchone()[0]
+
+    def _check_format(self) -> None:
+        application, version = self._one("PRAGMA application_id"), self._one("PRAGMA user_version")
+        if not (application or self._one("SELECT count(*) FROM sqlite_master")):
+            for statement in _SCHEMA.split(";"):
+                self._connection.execute(statement)
+        elif application != _APPLICATION:
+            raise JournalError(f"{self.path} is a database, but no journal. Choose another file.")
+        elif version != FORMAT:
+            raise JournalError(
+                f"The journal {self.path} has format {version}, and this version of mtc reads "
+                f"format {FORMAT}. Upgrade mtc, or choose another file."
+            )
+
+    @contextlib.contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _CHECK_THE_PATH)
+            message = f"The journal {self.path} can't be {verb}: {error}. {remedy}"
+            raise JournalError(message) from error
+
+    @contextlib.contextmanager
+    def transaction(self, verb: str = "written") -> Iterator[None]:
+        with self._lock, self._explained(verb), self._connection:
+            self._connection.execute("BEGIN EXCLUSIVE")
+            yield
+
+    def writing(self, encoded: Encoded) -> Iterator[bool]:
+        """Add a record, a piece at each step. Each step needs a transaction."""
+        execute = self._connection.execute
+        self._last_number = number = self._last_number + 1
+        checksum, start = _checksum(encoded), 0
+        for piece in _pieces(encoded.parts):
+            if start:
+                yield True
+            execute("INSERT INTO pieces VALUES (?, ?, ?)", (number, start, piece))
+            checksum.update(piece)
+            start += len(piece)
+        row = number, self.run, encoded.code, start, checksum.digest(), *encoded[1:4]
+        execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def earlier_records(self, code: bytes) -> list[Listed]:
+        query = "SELECT id, run, bytes, calls, keys FROM records WHERE code = ? AND run < ?"
+        with self._lock, self._explained("read"):
+            return list(map(Listed._make, self._connection.execute(query, (code, self.run))))
+
+    def read(self, number: int) -> Encoded | None:
+        """None if the record isn't as it was written."""
+        with self._lock, self._explained("read"):
+            execute = self._connection.execute
+            query = "SELECT bytes, checksum, code, calls, keys, layout FROM records WHERE id = ?"
+            nbytes, expected, *fields = execute(query, [number]).fetchone()
+            data = bytearray()
+            for (piece,) in execute(
+                "SELECT data FROM pieces WHERE record = ? ORDER BY start", [number]
+            ):
+                data += piece
+        encoded = Encoded._make([*fields, [np.frombuffer(data, np.uint8)]])
+        checksum = _checksum(encoded)
+        checksum.update(data)
+        return encoded if (len(data), checksum.digest()) == (nbytes, expected) else None
+
+    def close(self) -> None:
+        with self._lock, self._explained("closed"):
+            self._connection.close()
+        _open.discard(self)
+
+
+_CHECK_THE_PATH = "Check that it is a file in a folder that you may write to."
+_MAKE_ROOM = "Make room on its disk and run the script again: what it holds already is safe."
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: "Another run is using it: wait for that one, or choose another file.",
+    sqlite3.SQLITE_FULL: _MAKE_ROOM,
+    sqlite3.SQLITE_IOERR: f"Its disk may be full, over quota or without locks. {_MAKE_ROOM}",
+    sqlite3.SQLITE_NOTADB: "It is not a journal: choose another file.",
+    sqlite3.SQLITE_CORRUPT: "It is damaged: move it away to start afresh.",
+}
+
+
+def _checksum(encoded: Encoded) -> xxhash.xxh3_128:
+    return xxhash.xxh3_128(encoded.code + encoded.calls + encoded.keys + encoded.layout.encode())
+
+
+def _pieces(parts: Iterable[np.ndarray]) -> Iterator[bytearray]:
+    piece = bytearray()
+    for part in parts:
+        while len(part):
+            room = PIECE_BYTES - len(piece)
+            piece += part[:room].data
+            part = part[room:]
+            if len(piece) == PIECE_BYTES:
+                yield piece
+                piece = bytearray()
+    if piece:
+        yield piece
+
+
+def _abandon_in_child() -> None:
+    """Closing the parent's connection here would roll back what the parent is writing."""
+    for database in _open:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(database._connection))
+
+
+os.register_at_fork(after_in_child=_abandon_in_child)

@@ -1,0 +1,150 @@
+"""The files that a call depends on, and whether they are still as they were."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+import xxhash
+
+from mtc.engine.journal.sources import file_of
+from mtc.node.outputs import content_digest, identity
+
+MOST_HASHED_BYTES = 1 << 22  # Larger files are known by their sizes and times.
+MOST_LISTED_FILES = 10_000
+ABSENT = "absent"
+_LONGEST_PATH = 4096
+_SETTLED_NANOSECONDS = 2 * 10**9  # A file this old can't change again without a new timestamp.
+_MOST_CACHED = 1 << 16
+_LISTING_SHARE = 20  # Folders are listed again in at most this part of the time: 1 in 20.
+
+
+class Mention(NamedTuple):
+    """A `Path` among the arguments, one that the code captured, or text that may be a path."""
+
+    path: str
+    how: Literal["path", "captured", "text"]
+
+
+class Condition(NamedTuple):
+    """How a file must be for a stored result to hold. Unless `required`, it may also be gone."""
+
+    path: str
+    state: str
+    required: bool
+
+
+Conditions: TypeAlias = tuple[Condition, ...]
+
+
+class Sighting(NamedTuple):
+    state: str
+    folder_time: int | None = None
+
+
+Survey: TypeAlias = dict[Mention, Sighting]  # Taken before calls run.
+
+
+def may_name_file(text: str) -> bool:
+    return len(text) < _LONGEST_PATH and ("." in text or "/" in text) and "\n" not in text
+
+
+class Files:
+    def __init__(self, journal: Path) -> None:
+        self._journal = os.path.realpath(journal)
+        script = file_of(sys.modules.get("__main__"))
+        self._busy = [Path(os.path.realpath(path)) for path in (journal, script) if path]
+        self._digests: dict[str, tuple[tuple[int, int, int], str]] = {}
+        self._listings: dict[str, tuple[float, str]] = {}
+
+    def state(self, path: str) -> str:
+        try:
+            if (known := identity(path)) is not None:
+                return self._file_state(path, known)
+            return self._folder_state(path) if os.path.isdir(path) else ABSENT
+        except OSError as error:
+            return f"unreadable {error.errno}"
+
+    def _file_state(self, path: str, known: tuple[int, int, int]) -> str:
+        size, _, changed = known
+        if (cached := self._digests.get(path)) and cached[0] == known:
+            return cached[1]
+        if os.path.realpath(path) == self._journal:  # Closing it would drop SQLite's lock.
+            return "journal"
+        if size > MOST_HASHED_BYTES:
+            return "large {} {} {}".format(*known)
+        state = f"file {content_digest(path)}"
+        if time.time_ns() - changed > _SETTLED_NANOSECONDS:
+            if len(self._digests) >= _MOST_CACHED:
+                self._digests.clear()
+            self._digests[path] = known, state
+        return state
+
+    def _folder_state(self, path: str) -> str:
+        real = os.path.realpath(path)
+        if any(busy.is_relative_to(real) for busy in self._busy):  # It changes with every run.
+            return "project"
+        began = time.monotonic()
+        listing = list(itertools.islice(_listing(path), MOST_LISTED_FILES))
+        state = f"folder {xxhash.xxh3_128_hexdigest(ascii(listing).encode())}"
+        if len(self._listings) >= _MOST_CACHED:
+            self._listings.clear()
+        if len(listing) > 100:
+            self._listings[path] = began + _LISTING_SHARE * (time.monotonic() - began), state
+        return state
+
+    def sight(self, mention: Mention) -> Sighting:
+        if not os.path.isdir(mention.path):
+            return Sighting(self.state(mention.path))
+        if mention.how == "text":
+            return Sighting(ABSENT)
+        return Sighting(self.state(mention.path), _modified(mention.path))
+
+    def condition(self, mention: Mention, before: Sighting | None) -> Condition | None:
+        """What a call that has just finished depends on. A file that it changed is no input."""
+        path = mention.path
+        if before is not None and before.folder_time is not None:
+            until, state = self._listings.get(path, (0.0, ""))
+            same = _modified(path) == before.folder_time
+            same = same and before.state == (
+                state if time.monotonic() < until else self.state(path)
+            )
+            return Condition(path, before.state, mention.how == "path") if same else None
+        if before is not None and os.path.isdir(path):
+            return None
+        if mention.how == "path" and before is not None and before.state != ABSENT:
+            return Condition(path, before.state, True)
+        after = self.sight(mention)
+        if mention.how == "path":
+            return Condition(path, after.state, True)
+        unchanged = after.state != ABSENT and (before is None or before == after)
+        return Condition(path, after.state, False) if unchanged else None
+
+    def hold(self, conditions: Iterable[Condition], states: dict[str, str]) -> bool:
+        """`states` keeps what is learnt, for other calls with the same files."""
+        for path, state, required in conditions:
+            if path not in states:
+                states[path] = self.state(path)
+            if states[path] != state and (required or states[path] != ABSENT):
+                return False
+        return True
+
+
+def _modified(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _listing(folder: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".mtc-"))
+        yield parent[len(folder) :], ()
+        for name in sorted(names):
+            yield name, (identity(os.path.join(parent, name)) or ())[:2]

@@ -1,0 +1,272 @@
+"""Digests of Python values and code that are the same in every process."""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import marshal
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from cloudpickle import cloudpickle
+
+from mtc.engine.journal import bytecode, sources
+from mtc.engine.journal.files import Mention, may_name_file
+from mtc.language.base import TaskBase
+from mtc.language.captured import global_names
+from mtc.language.function_arguments import Fixed
+from mtc.model import packing
+from mtc.model.arrays import host_bytes, raw_bytes
+from mtc.model.blobs import Blob
+from mtc.model.kernel import Kernel
+from mtc.model.packing import Packed, is_generator
+from mtc.node.context import built_once
+
+_NUMBERS = frozenset({int, float, complex, bool, type(None)})
+_SIMPLE = _NUMBERS | {str, bytes}
+_MARSHAL = 2  # The last version whose output doesn't depend on which objects are shared.
+_CLASS_NOTES = frozenset(
+    [
+        "__doc__",
+        "__module__",
+        "__dict__",
+        "__weakref__",
+        "__firstlineno__",
+        "__slotnames__",
+        "_abc_impl",
+    ]
+)
+
+
+class Fingerprint(NamedTuple):
+    digest: bytes
+    files: frozenset[Mention]  # The paths in it, and text that may be a path.
+    seeded: bool  # It holds a random generator whose draws can be repeated.
+
+
+def fingerprint(value: Any) -> bytes:
+    """Sixteen bytes that change with a value, or with a function or task and all that it uses."""
+    return Walk({}).result(value).digest
+
+
+class Walk:
+    """One pass over an object and all that it refers to.
+
+    It adds each class that was pickled by value to `classes`: cloudpickle's name for the class in
+    this process, and its digest.
+    """
+
+    def __init__(self, classes: dict[str, str]) -> None:
+        self._classes = classes
+        self._files: set[Mention] = set()
+        self._seeded = False
+        self._in_code = 0
+        self._depth = 0
+        self._seen: dict[int, tuple[bytes, Any]] = {}
+
+    def result(self, value: Any) -> Fingerprint:
+        digest = xxhash.xxh3_128_digest(self._digest(value))
+        return Fingerprint(digest, frozenset(self._files), self._seeded)
+
+    def _digest(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind in _SIMPLE:
+            if kind is str and may_name_file(value):
+                self._files.add(Mention(value, "text"))
+            return marshal.dumps(value, _MARSHAL)
+        if seen := self._seen.get(id(value)):
+            return seen[0]
+        self._seen[id(value)] = b"^%d;" % self._depth, value  # Stands for it inside itself.
+        is_code = isinstance(value, types.FunctionType | type | types.ModuleType)
+        self._depth += 1
+        self._in_code += is_code
+        try:
+            digest = self._joined(self._parts(value))
+        finally:
+            self._depth -= 1
+            self._in_code -= is_code
+        self._seen[id(value)] = digest, value
+        return digest
+
+    def _joined(self, parts: Iterable[Any]) -> bytes:
+        return b"#" + xxhash.xxh3_128_digest(b"".join([self._digest(part) for part in parts]))
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        """A word for its kind, then whatever makes it what it is."""
+        kind = type(value)
+        if kind is list or kind is tuple:
+            numbers = _NUMBERS.issuperset(map(type, value))
+            return [
+                kind.__name__,
+                *([marshal.dumps(value, _MARSHAL), 0] if numbers else [1, *value]),
+            ]
+        if kind is dict or kind is types.MappingProxyType:
+            return ["dict", *value, *value.values()]  # Code can see the order, so it counts.
+        if kind is Packed:
+            return self._packed(value)
+        if kind is np.ndarray or isinstance(value, np.generic):
+            data = value.tolist() if value.dtype.hasobject else _hashed(raw_bytes(value))
+            return ["array", kind is np.ndarray, dtype_name(value.dtype), value.shape, data]
+        if isinstance(value, set | frozenset):
+            return [
+                "set",
+                kind,
+                getattr(value, "__dict__", None),
+                *sorted(map(self._digest, value)),
+            ]
+        if isinstance(value, PurePath):
+            self._files.add(Mention(str(value), "captured" if self._in_code else "path"))
+            return ["path", str(value)]
+        if isinstance(value, Blob | pickle.PickleBuffer | bytearray):
+            return ["buffer", _hashed(value.view if isinstance(value, Blob) else bytes(value))]
+        if is_generator(value):
+            if sources.is_unseeded(value):
+                return ["unseeded", kind]
+            self._seeded = True
+        return self._code(value) or self._reduced(value)
+
+    def _packed(self, packed: Packed) -> list[Any]:
+        try:
+            return ["packed", self._digest(_load(packed, self._classes)), *packed.attached]
+        except Exception:  # Only a worker can load it, or it is nested too deeply.
+            return ["pickle", packed.data, *packed.buffers, *packed.attached]
+
+    def _code(self, value: Any) -> list[Any] | None:
+        match value:
+            case types.FunctionType():
+                return self._function(value)
+            case types.CodeType():
+                return ["code", *bytecode.behaviour(value)]
+            case type():
+                return self._class(value)
+            case types.ModuleType():
+                return self._module(value)
+            case types.MethodType():
+                return ["method", value.__func__, value.__self__]
+            case staticmethod() | classmethod():
+                return [type(value), value.__func__]
+            case property():
+                return ["property", value.fget, value.fset, value.fdel]
+            case Kernel():
+                formulas = [(each.rule, each.reads, each.names) for each in value.formulas]
+                shaped = [*value.allocated], [*value.required]
+                return ["kernel", value.program.digest, value.roles, shaped, formulas]
+            case TaskBase():
+                members = vars(value)
+                code = members.get("definition") or members.get("_function")
+                return ["task", code, members.get("_fixed")]
+            case Fixed():
+                return ["fixed", value.cell]
+        wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
+        if wrapped is not None and not _is_own_class(type(value)):  # Such as a cache.
+            return ["wrapper", type(value), wrapped]
+        return None
+
+    def _function(self, function: types.FunctionType) -> list[Any]:
+        code, scope = function.__code__, function.__globals__
+        cells = [cloudpickle._get_cell_contents(cell) for cell in function.__closure__ or ()]
+        defaults = function.__defaults__, function.__kwdefaults__
+        if not sources.is_own(code.co_filename):
+            name = self._library(scope.get("__name__") or "", code.co_qualname)
+            made = (cells, defaults) if "<locals>" in code.co_qualname else None
+            return [*name, made, None if sources.is_mtc(code.co_filename) else code]
+        used = bytecode.names_used(code)
+        names = sorted(global_names(code) & scope.keys() - {"__file__", "__doc__"})
+        values = [self._as_used(each, used, ()) for each in (*map(scope.get, names), *cells)]
+        imported = sorted(sources.imported_code(code, scope.get("__package__")).items())
+        return ["function", code, defaults, vars(function), names, values, imported]
+
+    def _as_used(self, value: Any, used: set[str], inside: tuple[Any, ...]) -> Any:
+        """Of the user's own modules, only the attributes that the code names count."""
+        if not (isinstance(value, types.ModuleType) and sources.is_own_module(value)):
+            return value
+        members = vars(value)
+        if value in inside:
+            return value.__name__
+        if not (names := sorted(used & members.keys() - {"__file__"})) or "getattr" in used:
+            return value
+        return {name: self._as_used(members[name], used, (*inside, value)) for name in names}
+
+    def _module(self, module: types.ModuleType) -> list[Any]:
+        if not sources.is_own_module(module):
+            return self._library(module.__name__, "")
+        return ["module", *sorted(item for item in vars(module).items() if item[0][:2] != "__")]
+
+    def _class(self, kind: type) -> list[Any]:
+        if not _is_own_class(kind):
+            return self._library(kind.__module__, kind.__qualname__)
+        members = sorted(item for item in vars(kind).items() if item[0] not in _CLASS_NOTES)
+        return ["class", kind.__name__, type(kind), kind.__bases__, *members]
+
+    def _library(self, module_name: str, name: str) -> list[Any]:
+        path = sources.file_of(sys.modules.get(module_name))
+        if path and sources.is_own(path) and not path.endswith(".py"):  # Compiled by the user.
+            self._files.add(Mention(path, "text"))
+        return ["library", f"{module_name}:{name}:{sources.version_of(module_name)}".encode()]
+
+    def _reduced(self, value: Any) -> list[Any]:
+        kind = type(value)
+        try:
+            reducer: Any = copyreg.dispatch_table.get(kind)
+            reduction = reducer(value) if reducer else value.__reduce_ex__(5)
+        except Exception:  # A lock or an open file, say, in a module that workers import.
+            return ["opaque", kind]
+        if isinstance(reduction, str):
+            return self._library(getattr(value, "__module__", None) or "", reduction)
+        maker, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
+        return ["object", maker, arguments, state, list(items or ()), list(pairs or ())]
+
+
+def dtype_name(dtype: np.dtype[Any]) -> bytes:
+    return (dtype.str if dtype.kind != "V" else ascii(dtype.descr)).encode()
+
+
+def _hashed(data: Any) -> bytes:
+    return xxhash.xxh3_128_digest(data)
+
+
+def _is_own_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is None or sources.is_own_module(module)
+
+
+def _load(packed: Packed, classes: dict[str, str]) -> Any:
+    loader = _Loader(
+        io.BytesIO(host_bytes(packed.data).data), buffers=[b.view for b in packed.buffers]
+    )
+    value = loader.load()
+    for name, kind in loader.copies:
+        if name not in classes:
+            classes[name] = fingerprint(kind).hex()
+    return value
+
+
+class _Loader(pickle.Unpickler):
+    """Unpickles for a look: it builds no `per_worker` object, and alters no existing class."""
+
+    copies: tuple[tuple[str, type], ...] = ()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if found is packing._attached:
+            return lambda number: ("attached", number)
+        if found is built_once:
+            return lambda _, recipe: ("per_worker", recipe)
+        if found is cloudpickle._make_skeleton_class or found is cloudpickle._make_skeleton_enum:
+            return self._untracked(found)
+        return found
+
+    def _untracked(self, make: Callable[..., type]) -> Callable[..., type]:
+        def make_copy(*arguments: Any) -> type:
+            *description, name, extra = arguments
+            kind = make(*description, None, extra)
+            self.copies += ((name, kind),)
+            return kind
+
+        return make_copy
