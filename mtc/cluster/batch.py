@@ -54,7 +54,7 @@ class BatchSystem:
     def submit(self, job: int, opening: str, command: str) -> str:
         """Submit a job that runs `opening` and then launches `command`. Returns its id."""
         provider = self._provider
-        provider.worker_init = opening
+        provider.worker_init = opening + "\n"
         try:
             if job_id := provider.submit(command, 1, f"mtc-{job}"):
                 return str(job_id)

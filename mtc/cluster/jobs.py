@@ -16,6 +16,8 @@ from mtc.model.errors import SiteError
 
 _TICK = 0.25
 _LONGEST_WAIT = 60.0
+# Time for nodes to end by themselves: Slurm takes seconds to clear up after a cancelled step.
+_GRACE = 0.5
 
 
 class Jobs:
@@ -24,6 +26,7 @@ class Jobs:
     def __init__(self, system: BatchSystem, queued: bool, tell: Callable[[Any], None]) -> None:
         self._system = system
         self._shortest_wait = 1.0 if queued else _TICK
+        self._grace = _GRACE if queued else 0.0
         self._loop = asyncio.get_running_loop()
         self._tell = lambda note: self._loop.call_soon_threadsafe(tell, note)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "mtc-jobs")
@@ -37,7 +40,7 @@ class Jobs:
         self._thread.submit(self._submit, note)
 
     def end(self, job: int) -> None:
-        self._thread.submit(self._cancel, [job])
+        self._thread.submit(self._cancel, job, time.monotonic() + self._grace)
 
     async def watch(self, with_nodes: Callable[[], Collection[int | None]]) -> None:
         """Ask after the jobs that have no node, less often the longer that they wait."""
@@ -53,7 +56,7 @@ class Jobs:
     def cancel_all(self) -> concurrent.futures.Future[None]:
         """One that is just being submitted included."""
         self._closing = True
-        return self._thread.submit(lambda: self._cancel(list(self._ids)))
+        return self._thread.submit(self._cancel, None, time.monotonic() + self._grace)
 
     async def close(self) -> list[str]:
         """Returns the jobs that could not be cancelled."""
@@ -70,8 +73,11 @@ class Jobs:
         else:
             self._tell(notes.JobAccepted(note.job, job_id))
 
-    def _cancel(self, jobs: list[int]) -> None:
-        ids = self._uncancelled + [self._ids.pop(job) for job in jobs if job in self._ids]
+    def _cancel(self, only: int | None, when: float) -> None:
+        ids = [self._ids.pop(job) for job in list(self._ids) if only in (None, job)]
+        if ids:
+            time.sleep(max(when - time.monotonic(), 0))
+        ids += self._uncancelled
         self._uncancelled = self._system.cancel(ids)
 
     def _look(self, with_nodes: set[int | None]) -> None:

@@ -175,7 +175,7 @@ class Scaler:
             self._waiting_since = now
         for job in list(self.jobs):
             self._tend(job, job in busy, bool(backlog.kinds), now)
-        self._grow(backlog, now)
+        self._grow(backlog, busy, now)
         if backlog.kinds:
             self._give_up()
         actions, self._actions = self._actions, []
@@ -210,12 +210,13 @@ class Scaler:
         kept = max(self._site.min_jobs, wanted)
         return not (self._site.allocation or state.stateful or len(self.jobs) <= kept)
 
-    def _grow(self, backlog: Backlog, now: float) -> None:
+    def _grow(self, backlog: Backlog, busy: Collection[int], now: float) -> None:
         site = self._site
         if self._full or now < self._paused_until or self._strikes >= STRIKES:
             return
         taking = sum(not state.draining for state in self.jobs.values())
-        wanted = max(site.min_jobs, self._needed(backlog, taking, now))
+        has_room = any(state.nodes and job not in busy for job, state in self.jobs.items())
+        wanted = max(site.min_jobs, 0 if has_room else self._needed(backlog, taking, now))
         for _ in range(min(wanted - taking, site.max_jobs - len(self.jobs))):
             self.submit(now)
 
