@@ -1,0 +1,1 @@
+"""`mtc bench`: what launching and managing a task costs on this machine."""

@@ -1,0 +1,31 @@
+"""Engines that a study starts for itself, on one GPU or on this machine's cores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mtc.engine.engine import Engine, overriding
+from mtc.model.errors import SiteError
+from mtc.node.local import LocalNode, local_workers
+from mtc.node.process import WorkerSpec
+
+
+def choose_workers(cpus: int | None, gpus: int | Sequence[int] | None) -> list[WorkerSpec]:
+    """One GPU's worker; or where there is none, or `gpus` is 0, a worker for each core."""
+    workers = local_workers(cpus, gpus, None, "", False)
+    cards = [worker for worker in workers if worker.device.kind == "gpu"]
+    if gpus is not None and len(cards) > 1:
+        raise SiteError(f"This study measures one GPU at a time, but {len(cards)} were asked for.")
+    return cards[:1] or workers
+
+
+def private_engine(workers: Sequence[WorkerSpec]) -> Engine:
+    """The flags of `mtc run` are for the script's own engines, and don't reach this one."""
+    site = LocalNode(workers=workers)
+    with overriding(site=site, journal=None, trace=None, faults=None, progress=False, inline=False):
+        return Engine()
+
+
+def doublings(last: int) -> list[int]:
+    """1, 2, 4 and so on, ending with `last`."""
+    return [*(1 << power for power in range((last - 1).bit_length())), last]
