@@ -1,0 +1,1 @@
+"""`mtc.scaling`: a task's throughput against the processors that it may use."""
