@@ -23,16 +23,19 @@ _NAMED = 5
 
 
 def verdict(report: Report) -> str:
-    if not report.wall:
-        return "No calls were made." if not report.tasks else "No call has come back yet."
+    if not report.tasks:
+        return "No calls were made."
+    if report.unfinished == report.tasks:
+        return "No call has finished yet."
     limit = max(_LIMITS, key=lambda limit: _share(report, *_LIMITS[limit]))
     return f"{limit}: {percent(_share(report, *_LIMITS[limit]))} of the wall time."
 
 
 def advise(report: Report, ledger: Ledger) -> Iterator[Advice]:
     """Trouble first, then speed, then how far the results were checked."""
-    sources = (_on_health, _on_overheads, _on_devices, _on_verification)
-    for source in sources:
+    if report.unfinished == report.tasks:
+        return
+    for source in (_on_health, _on_overheads, _on_devices, _on_verification):
         for topic, text in source(report, ledger):
             yield Advice(topic=topic, text=text)
 

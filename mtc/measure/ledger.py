@@ -27,6 +27,8 @@ from mtc.model.records import (
 LABEL_LIMIT = 2000
 OTHER_STAGES = "(other stages)"
 OTHER_TASKS = "(other tasks)"
+_CALL_SECONDS = 20e-6
+_SEAL_SECONDS = 200e-6
 
 
 class Ledger:
@@ -36,8 +38,8 @@ class Ledger:
         self.edges: set[tuple[int, int]] = set()  # Which label's values fed which.
         self.path = CriticalPath()
         self.samples = Samples()
-        self.driver = {"submit": 0.0, "schedule": 0.0}
-        self.began: float | None = None  # The first call.
+        self.scheduling = 0.0
+        self._captured = 0.0
         self.last_settlement: Settlement | None = None
         self.unsettled = 0
         self.bundles = 0
@@ -48,7 +50,14 @@ class Ledger:
         self._clocks = Clocks()
         self._trace = trace
 
-    def add(self, records: list[Record], now: float) -> None:
+    @property
+    def began(self) -> float | None:
+        """When the first call was made."""
+        return self.path.began
+
+    def add(self, records: list[Record], now: float, capturing: float) -> None:
+        """One step's records. `capturing`: all the time so far spent on maps' columns and seals."""
+        batches = []
         for record in records:
             if type(record) is BundleRecord:
                 self._add_bundle(record)
@@ -60,8 +69,12 @@ class Ledger:
                 self.last_settlement = record
             elif type(record) is Submission:
                 self._add_submission(record)
+                batches.append(record)
             else:
                 self._add_device_news(record, now)
+        if batches:
+            self._add_seal(batches, capturing - self._captured)
+            self._captured = capturing
         self.samples.digest_if_many()
 
     def account(self, label: tuple[str, str]) -> LabelAccount:
@@ -91,13 +104,21 @@ class Ledger:
         self.unsettled += batch.count
         if batch.fed_by and len(self.edges) < 4 * LABEL_LIMIT:
             self.edges.update((self.account(one).number, account.number) for one in batch.fed_by)
-        if self.began is None:
-            self.began = batch.submitted
-        self.path.submitted(account.number, batch.submitted, batch.sealed)
-        each = (batch.sealed - batch.submitted) / max(batch.count, 1)
-        self.samples.batches.append((account.number, batch.count, each))
         if self._trace:
             self._trace.add_submission(batch)
+
+    def _add_seal(self, batches: list[Submission], capturing: float) -> None:
+        calls = max(sum(batch.count for batch in batches), 1)
+        first_call, sealed = min(batch.submitted for batch in batches), batches[0].sealed
+        # Timing each call would double its cost. What is slower than any call is the script's.
+        making = capturing + min(max(sealed - first_call, 0), _SEAL_SECONDS + _CALL_SECONDS * calls)
+        charges = []
+        for batch in batches:
+            account, share = self.account(batch.label), batch.count / calls
+            account.work["submit"] += making * share
+            charges.append((account.number, share, share))
+            self.samples.batches.append((account.number, batch.count, making / calls))
+        self.path.submitted(charges, first_call, sealed, making)
 
     def _add_device_news(self, record: Record, now: float) -> None:
         match record:

@@ -37,7 +37,7 @@ class Step:
     charges: Charges
     work: dict[str, float] | None = None
     bundle: int = -1  # The bundle that came back, if one did.
-    since: float = 0.0  # When that bundle was cut, or a batch's first call was made.
+    since: float = 0.0  # When that bundle was cut, or the batches' first call was made.
     absorbed: Totals | None = None  # Its own parts and its forgotten ancestors', summed.
     trips: int = 0  # Round trips to a device in those parts.
 
@@ -56,21 +56,28 @@ class Step:
 
 class CriticalPath:
     def __init__(self) -> None:
+        self.began: float | None = None
         self._events: list[Step] = []  # What the driver saw, by end.
         self._script: Step | None = None  # The last batch sealed.
         self._orders: dict[str, list[Step]] = {}  # Each device's last few, by end.
         self._returns: dict[str, Step] = {}  # The last return that each device held up.
 
-    def submitted(self, label: int, first_call: float, sealed: float) -> None:
-        parent = self._script
+    def submitted(self, charges: Charges, first_call: float, sealed: float, making: float) -> None:
+        """Batches were sealed together, whose calls took `making` seconds to make."""
+        parent, wait = self._script, "script"
         if parent is not None:
             latest = self._events[self._last_before(first_call)]
             if parent.end < latest.end <= first_call and _waited(parent, latest, first_call):
                 parent = latest
-        start = max(first_call, parent.end) if parent else first_call
+            elif sealed - making - parent.end < parent.end - parent.start:
+                wait = "queue"  # A script that fills batch after batch pauses for the scheduler.
+        else:
+            self.began = min(first_call, sealed - making)
+            parent = Step(None, wait, self.began, self.began, ())
+        start = max(sealed - making, parent.end)
         end = max(sealed, start)
-        work = {"submit": end - start}
-        self._script = Step(parent, "script", start, end, [(label, 1, 1)], work, since=first_call)
+        self._script = Step(parent, wait, start, end, charges, {"submit": end - start})
+        self._script.since = first_call
         self._remember(self._script)
 
     def trigger(self, bundle: BundleRecord) -> Step | None:
@@ -85,7 +92,7 @@ class CriticalPath:
         for event in reversed(self._events[max(last - 15, 0) : last + 1]):
             if latest.end - event.end > _SAME_STEP or bundle.reruns:
                 break
-            if event.bundle in bundle.needs or (event.bundle < 0 and event.since == newest):
+            if event.bundle in bundle.needs or (event.bundle < 0 and event.since <= newest):
                 return event
         return latest
 

@@ -36,9 +36,10 @@ class Recorder:
         self._ledger = Ledger(self._trace)
         self._gauge = Gauge(self._ledger)
         self._progress = Progress(progress, self._gauge.tasks)
-        self._steps: deque[tuple[list[Record], float]] = deque()
+        self._steps: deque[tuple[list[Record], float, float]] = deque()
         self._lock = threading.RLock()  # Guards the ledger.
         self._started = clock()
+        self._capturing = 0.0
         self._next_turn = 0.0
         self._feed: Feed | None = None
         self._feed_due = self._started + _TURN  # The shortest runs never pay for a socket.
@@ -46,12 +47,15 @@ class Recorder:
 
     def record(self, records: list[Record]) -> None:
         if records:
-            self._steps.append((records[:], self._clock()))
+            self._steps.append((records[:], self._clock(), self._capturing))
             if len(self._steps) >= _STEPS or len(records) >= _STEPS:
                 self._unless_reporting(self._catch_up)
 
     def spent(self, phase: Literal["submit", "schedule"], seconds: float) -> None:
-        self._ledger.driver[phase] += seconds
+        if phase == "submit":
+            self._capturing += seconds
+        else:
+            self._ledger.scheduling += seconds
 
     def tick(self, now: float, backlog: Callable[[], Backlog]) -> None:
         if not 0 < self._next_turn - now <= _TURN and not self._closed:

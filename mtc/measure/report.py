@@ -38,7 +38,6 @@ class Report:
     began: float | None  # When the first call was made, as `time.time()` gives it.
     wall: float  # From then to the last outcome.
     overhead_per_call: float
-    driver: dict[str, float]  # The script's process: time to "submit" and to "schedule".
     verification: float  # The share of the devices' work that went to second runs and checks.
     round_trips: int  # To a device and back, on the critical path.
     device_use: dict[str, DeviceUse]

@@ -17,7 +17,7 @@ from mtc.measure.report import Report
 from mtc.model.records import Label
 
 NO_STAGE = "(no stage)"
-_OVERHEADS = ("transfer", "launch", "check")
+_OVERHEADS = ("submit", "queue", "transfer", "launch", "check")
 
 
 def summarise(ledger: Ledger) -> Report:
@@ -44,7 +44,6 @@ def summarise(ledger: Ledger) -> Report:
         began=ledger.began,
         wall=run.wall,
         overhead_per_call=whole["overhead_per_call"],
-        driver=dict(ledger.driver),
         verification=run.verification(),
         round_trips=run.trips,
         device_use={name: run.use(device) for name, device in devices.items()},
@@ -104,16 +103,15 @@ class _Run:
         executions = int(sum(account.executions for account in accounts))
         running = float(sum(account.running for account in accounts))
         walls = dict.fromkeys(PHASES, 0.0)
-        work = dict.fromkeys(WORKER_PHASES, 0.0)
+        work = dict.fromkeys(("submit", *WORKER_PHASES), 0.0)
         for account in accounts:
             for phase, seconds in self.path.get(account.number, {}).items():
                 walls[phase] += float(seconds)
             for phase, seconds in account.work.items():
                 work[phase] += float(seconds)
-        # The driver's time isn't measured by task, so each call bears an equal part of it.
-        work["submit"] = self.ledger.driver["submit"] * calls / self.calls
-        work["queue"] = self.ledger.driver["schedule"] * calls / self.calls
-        overhead = sum(work[phase] for phase in ("submit", "queue", *_OVERHEADS))
+        # The scheduler's time isn't measured by task, so each call bears an equal part of it.
+        work["queue"] = self.ledger.scheduling * calls / self.calls
+        overhead = sum(work[phase] for phase in _OVERHEADS)
         first = min((account.first for account in accounts), default=0.0)
         last = max((account.last for account in accounts), default=0.0)
 

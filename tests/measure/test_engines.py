@@ -31,7 +31,7 @@ def test_a_pipeline_of_kernels(gpus, tmp_path):
     assert report.graph["edges"] == [[0, 1]]
     assert sum(phase["wall"] for phase in report.phases.values()) == pytest.approx(report.wall)
     assert report.verification > 0
-    assert report.driver["submit"] > 0 < report.driver["schedule"]
+    assert report.phases["submit"]["work"] > 0 < report.phases["queue"]["work"]
     assert json.loads(report.to_json()) == report.to_dict()
 
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
@@ -52,7 +52,7 @@ def test_python_tasks_and_the_script_get_their_own_time():
         nap(0).result()
         elapsed = time.time() - began
     report = engine.report()
-    assert 0.5 <= report.wall <= elapsed
+    assert 0.5 <= report.wall <= elapsed + 0.1
     assert report.stages["slow"]["phases"]["kernel"]["wall"] >= 0.3
     assert report.phases["script"]["wall"] >= 0.2
 

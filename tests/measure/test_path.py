@@ -12,7 +12,7 @@ from tests.measure.scripted import CPUS, EPOCH, GPU, Script, order, walls
 
 def test_each_phase_of_one_bundle():
     run = Script()
-    share = run.submit("f", 100, at=1, sealed=1.1)
+    share = run.submit("f", 10_000, at=1, sealed=1.1)
     timing = order([share], 1.6, compile=0.4, transfer=0.3, launch=0.2, kernel=2, check=0.1)
     run.bundle([share], 1.1, 4.65, {"cpu:0": timing})
     report = run.report()
@@ -99,6 +99,22 @@ def test_a_script_that_the_devices_outrun_is_the_limit():
     report = run.report()
     assert report.phases["submit"]["share"] > 0.9
     assert report.verdict.startswith("The engine is the limit")
+
+
+def test_a_slow_script_is_not_blamed_on_the_calls_that_it_makes():
+    run = Script()
+    for turn in range(100):
+        run.submit("f", 2, at=turn * 0.021, sealed=turn * 0.021 + 0.02)
+    assert run.report().phases["script"]["share"] > 0.95
+
+
+def test_capturing_a_maps_columns_is_not_the_scripts_time():
+    run = Script()
+    run.round_trip("f", at=0, kernel=0.998)
+    run.recorder.spent("submit", 2)
+    run.round_trip("f", at=4)
+    phases = walls(run.report().phases)
+    assert (phases["script"], phases["submit"]) == (1, 2)
 
 
 def test_tasks_in_one_bundle_share_its_kernel_time_by_their_own():

@@ -25,8 +25,7 @@ def verified_run():
     run.record(Outvoted("cpu:0", 3), Quarantined("cpu:0", "it was outvoted 3 times"))
     for outcome, count in {"committed": 90, "failed": 4, "restored": 5}.items():
         run.record(Settlement(share.label, outcome, count, EPOCH + 2))
-    run.recorder.spent("submit", 0.2)
-    run.recorder.spent("schedule", 0.3)
+    run.recorder.spent("schedule", 0.5)
     return run
 
 
