@@ -20,6 +20,7 @@ from mtc.studies.sweeps.reading import Cells
 
 TRUE = ("true", "yes", "1", "1.0")
 FALSE = ("false", "no", "0", "0.0")
+_EMPTY = "is empty or NaN; fill it in or delete the row"
 
 
 class Need(NamedTuple):
@@ -64,19 +65,25 @@ def _blame(cells: Cells, column: pd.Series) -> Iterator[None]:
     except BadCell as bad:
         (row,) = column.index[[bad.position]].tolist()
         (value,) = column.iloc[[bad.position]].tolist()
-        subject = "the cell" if bad.problem.startswith("is empty") else reprlib.repr(value)
         place = f"{cells.source}, row {row!r}, column '{str(column.name).strip()}'"
-        raise TableError(f"{place}: {subject} {bad.problem}") from None
+        if bad.problem != _EMPTY:
+            raise TableError(f"{place}: {reprlib.repr(value)} {bad.problem}") from None
+        # What else is in the row shows it to be a total, a line of units or a footnote.
+        rest = [str(cell)[:30] for cell in cells.frame.iloc[bad.position].dropna()]
+        shown = " | ".join([text for text in rest if text][:6])
+        raise TableError(f"{place}: the cell {_EMPTY}, which holds: {shown}") from None
 
 
 def _refuse_gaps(column: pd.Series, none_is_a_value: bool) -> None:
-    if none_is_a_value and column.dtype == object:
-        gaps = np.array([_is_nan(value) for value in column], bool)
-    else:
+    if column.dtype != object:
         gaps = column.isna().to_numpy()
-    if isinstance(column.dtype, pd.StringDtype) and not none_is_a_value:
-        gaps = gaps | column.eq("").to_numpy(bool, na_value=True)
-    refuse(gaps, "is empty or NaN; fill it in, or delete the row")
+        if isinstance(column.dtype, pd.StringDtype) and not none_is_a_value:
+            gaps = gaps | column.eq("").to_numpy(bool, na_value=True)
+    elif none_is_a_value:
+        gaps = np.array([_is_nan(cell) for cell in column], bool)
+    else:
+        gaps = column.isna().to_numpy() | np.array([type(c) is str and not c for c in column], bool)
+    refuse(gaps, _EMPTY)
 
 
 def _is_nan(value: Any) -> bool:

@@ -57,7 +57,7 @@ def sample(
         raise TableError(f"sample needs a number of points first, 1 or more, not {count!r}")
     if not ranges:
         raise TableError("sample needs a range, such as sample(64, rate=(3, 4))")
-    check_size(count)
+    check_size(int(count))
     points = _unit_points(int(count), len(ranges), method, seed)
     pairs = zip(ranges.items(), points.T, strict=True)
     return pd.DataFrame({name: _stretch(name, span, unit) for (name, span), unit in pairs})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mtc.studies.sweeps.errors import TableError
+from mtc.studies.sweeps.identity import INPUTS
 from mtc.studies.sweeps.results import ERROR, RESULT
 from mtc.studies.sweeps.writing import as_text, replacing
 
@@ -67,6 +68,7 @@ def _claim(manifest: IO[str], folder: Folder, expected: dict[str, object]) -> No
         )
     for start, _ in folder.parts():  # Errors alone are not worth keeping once the task is mended.
         folder.file(start).unlink()
+    (folder.path / INPUTS).unlink(missing_ok=True)
     manifest.truncate(0)
     manifest.write(json.dumps(expected))
     manifest.flush()
@@ -123,15 +125,23 @@ class Folder:
 def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Every column, with a type that holds all its values: a wider one, or else text."""
     types: dict[str, dict[pa.DataType, None]] = {}
-    for schema in schemas:
-        for field in schema:
-            types.setdefault(field.name, {})[field.type] = None
+    known = {name for schema in schemas for name in schema.names}
+    headings = [_renamed(schema.names, known) for schema in schemas]
+    for schema, names in zip(schemas, headings, strict=True):
+        for name, kind in zip(names, schema.types, strict=True):
+            types.setdefault(name, {})[kind] = None
     # A part in which every row failed can't know that the task returns a dict.
-    if list(types.get(RESULT, ())) == [pa.null()] and any(RESULT not in s.names for s in schemas):
+    if list(types.get(RESULT, ())) == [pa.null()] and any(RESULT not in h for h in headings):
         del types[RESULT]
     types.pop(ERROR, None)
     fields = [(name, _widest(list(found))) for name, found in types.items()]
     return pa.schema([*fields, (ERROR, pa.large_string())])
+
+
+def _renamed(names: list[str], known: Collection[str]) -> list[str]:
+    """A carried column gives way to an output of its name, though this part lacks that output."""
+    moved = {name for name in names if f"{name}_in" in known and f"{name}_in" not in names}
+    return [f"{name}_in" if name in moved else name for name in names]
 
 
 def _widest(types: list[pa.DataType]) -> pa.DataType:
@@ -143,6 +153,8 @@ def _widest(types: list[pa.DataType]) -> pa.DataType:
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    table = table.rename_columns(_renamed(table.column_names, schema.names))
+
     def column(field: pa.Field) -> pa.Array:
         if field.name not in table.column_names or table[field.name].type == pa.null():
             return pa.nulls(len(table), field.type)

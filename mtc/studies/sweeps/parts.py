@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from mtc.engine.journal.files import Survey
 from mtc.language.base import TaskBase
 from mtc.language.future_array import FutureArray
 from mtc.studies.sweeps.folder import Folder, opened
-from mtc.studies.sweeps.identity import identify
+from mtc.studies.sweeps.identity import InputFiles, identify
 from mtc.studies.sweeps.matching import Matched
 from mtc.studies.sweeps.reading import with_index_as_columns
-from mtc.studies.sweeps.results import beside, collect
+from mtc.studies.sweeps.results import ERROR, beside, collect
 from mtc.studies.sweeps.writing import to_arrow
 
 FIRST_ROWS = 4  # Until something finishes, a row may be of any size.
@@ -56,44 +58,75 @@ class _Pace:
         self.part_rows = max(1, int(min(by_time, by_size, max(by_growth, self.part_rows))))
 
 
+class _Pending(NamedTuple):
+    stretch: _Stretch
+    files: Survey
+    futures: FutureArray
+
+
 def run_to_folder(task: TaskBase, matched: Matched, path: Path) -> int:
     """Runs the rows that have not yet succeeded there. Returns how many rows failed."""
     table = with_index_as_columns(matched.frame)
-    pace = _Pace()
-    pending: collections.deque[tuple[_Stretch, FutureArray]] = collections.deque()
-    failed = 0
-
     with opened(path, identify(task, table), len(table)) as folder:
-        stretches = _stretches(folder, len(table), pace)
-
-        def submit() -> bool:
-            if pending and not pace.has_room(sum(len(futures) for _, futures in pending)):
-                return False
-            if (stretch := next(stretches, None)) is not None:
-                pending.append((stretch, task.map(**matched.arguments(stretch.rows))))
-            return stretch is not None
-
-        while True:
-            while len(pending) < PENDING_PARTS and submit():
-                pass
-            if not pending:
-                break
-            # While the oldest part is slow to come, devices may be idle: give them more.
-            while not _finishes(pending[0][1]) and submit():
-                pass
-            stretch, futures = pending.popleft()
-            outcome = collect(futures, task.output_names)
-            del futures
-            part = to_arrow(beside(table.iloc[stretch.rows], outcome, matched.headings.values()))
-            succeeded = int(outcome.error.isna().sum())
-            if stretch.is_retry:
-                folder.amend(stretch.start, stretch.rows - stretch.start, part)
-            else:
-                folder.add(stretch.start, part)
-            pace.learn(len(part), part.nbytes, succeeded)
-            failed += len(part) - succeeded
+        failed = _Run(task, replace(matched, frame=table), folder).finish()
         folder.unify()
     return failed
+
+
+class _Run:
+    def __init__(self, task: TaskBase, matched: Matched, folder: Folder) -> None:
+        self._task, self._matched, self._folder = task, matched, folder
+        self._inputs = InputFiles(folder.path, task, matched)
+        self._pace = _Pace()
+        self._stretches = _stretches(folder, len(matched), self._pace)
+        self._pending: list[_Pending] = []
+
+    def finish(self) -> int:
+        self._inputs.check()
+        failed = 0
+        while self._pending or self._submit():
+            if len(self._pending) < PENDING_PARTS and self._submit():
+                continue
+            if (finished := self._take_finished()) is None:
+                self._submit()  # Parts are slow to come, so devices may be idle: give them more.
+            else:
+                failed += self._write(finished)
+        return failed
+
+    def _take_finished(self) -> _Pending | None:
+        """Any part will do, so that one slow row keeps no other part off the disk."""
+        if not any(pending.futures.done() for pending in self._pending):
+            with contextlib.suppress(TimeoutError):
+                self._pending[0].futures.exceptions(PATIENCE_SECONDS)
+        for position, pending in enumerate(self._pending):
+            if pending.futures.done():
+                return self._pending.pop(position)
+        return None
+
+    def _submit(self) -> bool:
+        pending_rows = sum(len(each.futures) for each in self._pending)
+        if pending_rows and not self._pace.has_room(pending_rows):
+            return False
+        if (stretch := next(self._stretches, None)) is None:
+            return False
+        files = self._inputs.survey(stretch.rows)
+        futures = self._task.map(**self._matched.arguments(stretch.rows))
+        self._pending.append(_Pending(stretch, files, futures))
+        return True
+
+    def _write(self, pending: _Pending) -> int:
+        start, rows, is_retry = pending.stretch
+        outcome = collect(pending.futures, self._task.output_names)
+        succeeded = rows[outcome[ERROR].isna().to_numpy()]
+        self._inputs.note(succeeded, pending.files)
+        used = self._matched.headings.values()
+        part = to_arrow(beside(self._matched.frame.iloc[rows], outcome, used))
+        if is_retry:
+            self._folder.amend(start, rows - start, part)
+        else:
+            self._folder.add(start, part)
+        self._pace.learn(len(rows), part.nbytes, len(succeeded))
+        return len(rows) - len(succeeded)
 
 
 def _stretches(folder: Folder, count: int, pace: _Pace) -> Iterator[_Stretch]:
@@ -109,11 +142,3 @@ def _stretches(folder: Folder, count: int, pace: _Pace) -> Iterator[_Stretch]:
             rows, failed = failed[: pace.part_rows], failed[pace.part_rows :]
             yield _Stretch(start, rows, is_retry=True)
         position = start + length
-
-
-def _finishes(futures: FutureArray) -> bool:
-    try:
-        futures.exceptions(PATIENCE_SECONDS)
-    except TimeoutError:
-        return False
-    return True

@@ -191,7 +191,9 @@ def _workbook(path: Path, sheet: str | None, wanted: set[str]) -> Cells:
                 "columns; choose one with --sheet or sheet="
             )
         rows = _sheet_rows(sheets[title])[header.position :] or [[]]
-    frame = pd.DataFrame(rows, dtype=object).rename(lambda at: at + header.position + 1)
+    width = max(map(len, rows))
+    frame = pd.DataFrame([row + [None] * (width - len(row)) for row in rows], dtype=object)
+    frame.index += header.position + 1
     headings = ["" if cell is None else str(cell) for cell in frame.iloc[0]]
     body = frame.iloc[1:].set_axis(headings, axis=1).dropna(how="all")
     return Cells(body, f"{path}, sheet '{title}'", convention=Convention(certain=False))

@@ -20,6 +20,7 @@ from mtc.studies.sweeps import numerals
 from mtc.studies.sweeps.errors import TableError
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
+_NESTED = (np.ndarray, list, tuple, dict, pd.Series, pd.DataFrame)
 _FORMULA_START = r"^\s*[=+@-]|^[\t\r]"
 # Unquoted, these would start a new cell or row in some spreadsheets.
 _FALSE_BREAK = r"\r|[;\t]\s*[=+@-]"
@@ -68,10 +69,10 @@ def _arrow_column(column: pd.Series) -> pa.Array:
         return _arrow_column(column.astype(object))
     if column.dtype != object:
         return pa.array(column)
-    if not any(isinstance(cell, dict) for cell in column):  # Arrow would merge dicts' keys.
+    if not any(isinstance(cell, dict | pd.Series) for cell in column):  # Arrow would mangle keys.
         try:
             return pa.array([_arrow_cell(cell) for cell in column])
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, UnicodeError):
             pass  # Parquet has no type for these values, or none for all of them.
     return pa.array([as_text(cell) for cell in column], pa.large_string())
 
@@ -86,13 +87,27 @@ def as_text(cell: Any) -> str | None:
     """A cell that is no number. Arrays, lists and dicts become JSON, in full."""
     if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
         return None
-    if isinstance(cell, np.ndarray | list | tuple | dict):
-        return json.dumps(cell, default=_for_json, ensure_ascii=False)
-    return str(cell)
+    return _json_text(cell) if isinstance(cell, _NESTED) else _encodable(str(cell))
 
 
-def _for_json(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+def _json_text(value: Any) -> str:
+    return _encodable(json.dumps(_plain(value), default=str, ensure_ascii=False))
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's types, where `str` would abridge an array or a table."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("list")
+    if isinstance(value, dict | pd.Series):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        return value.tolist()
+    return list(map(_plain, value)) if isinstance(value, _NESTED) else value
+
+
+def _encodable(text: str) -> str:
+    """A file's name, in a result or an error, may hold bytes that are not text."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
@@ -116,7 +131,7 @@ def _delimited(separator: str) -> Callable[[pd.DataFrame, Path], None]:
 def _defused(column: pd.Series) -> pd.Series:
     """Text, with an apostrophe before any that a spreadsheet would run as a formula."""
     if not isinstance(column.dtype, pd.StringDtype):
-        column = column.astype(object).map(as_text)
+        column = pd.Series(map(as_text, column), column.index, dtype=object)
     text = column.astype("string[pyarrow]").fillna("")
     cells = pa.array(text)
     formulas = numerals.matches(cells, _FORMULA_START)
@@ -132,11 +147,7 @@ def _records(frame: pd.DataFrame) -> Iterator[list[Any]]:
 
 
 def _write_json(frame: pd.DataFrame, path: Path) -> None:
-    headings = list(map(str, frame.columns))
-    lines = (
-        json.dumps(dict(zip(headings, row, strict=True)), default=_for_json, ensure_ascii=False)
-        for row in _records(frame)
-    )
+    lines = (_json_text(dict(zip(frame.columns, row, strict=True))) for row in _records(frame))
     path.write_text("[\n" + ",\n".join(lines) + "\n]\n", "utf-8")
 
 

@@ -1,0 +1,142 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mtc
+from mtc.studies.sweeps import folder, parts
+from mtc.studies.sweeps.identity import identify
+
+pytestmark = pytest.mark.usefixtures("cpu_engine")
+
+
+@pytest.fixture
+def logged(tmp_path):
+    """A task that logs its calls, and fails for x below 6 or of 50 while a flag exists."""
+    log, flag = str(tmp_path / "log"), str(tmp_path / "broken")
+
+    @mtc.task
+    def square(x: int, scale=1):
+        with open(log, "a") as file:
+            print(x, file=file)
+        if (x < 6 or x == 50) and os.path.exists(flag):
+            raise OSError("not now")
+        return {"y": x * x * scale if x < 20 else x * x * scale + 0.5}
+
+    def calls():
+        made = sorted(map(int, (tmp_path / "log").read_text().split()))
+        (tmp_path / "log").write_text("")
+        return made
+
+    return square, calls
+
+
+EXPECTED = [x * x + 0.5 * (x >= 20) for x in range(100)]
+TABLE = mtc.grid(x=range(100), id="007")
+
+
+def test_parts_read_as_one_table_and_only_missing_ones_run_again(logged, tmp_path):
+    square, calls = logged
+    out = mtc.sweep(square, TABLE, to=tmp_path / "out")
+    assert calls() == list(range(100))
+    lost = sorted(out.glob("*.parquet"))[1]
+    rows = pd.read_parquet(lost).x.tolist()
+    lost.unlink()
+    results = pd.read_parquet(mtc.sweep(square, TABLE, to=out))
+    assert calls() == rows
+    assert list(results) == ["x", "id", "y", "error"]
+    assert results.y.tolist() == EXPECTED and set(results.id) == {"007"}
+
+
+def test_only_failed_rows_are_tried_again(logged, tmp_path):
+    square, calls = logged
+    failing = [0, 1, 2, 3, 4, 5, 50]
+    (tmp_path / "broken").touch()
+    results = pd.read_parquet(mtc.sweep(square, TABLE, to=tmp_path / "out"))
+    assert list(results) == ["x", "id", "y", "error"]
+    assert results.error.dropna().to_dict() == dict.fromkeys(failing, "OSError: not now")
+    calls()
+    (tmp_path / "broken").unlink()
+    results = pd.read_parquet(mtc.sweep(square, TABLE, to=tmp_path / "out"))
+    assert calls() == failing
+    assert results.y.tolist() == EXPECTED and results.error.isna().all()
+
+
+def test_results_of_another_sweep_are_neither_reused_nor_lost(logged, tmp_path):
+    square, _ = logged
+    out = mtc.sweep(square.partial(scale=1), TABLE, to=tmp_path / "out")
+    for task, table, cause in [
+        (square.partial(scale=1), TABLE[::-1], "another table"),
+        (square.partial(scale=2), TABLE, "another task"),
+        (mtc.task(lambda x: x), TABLE, "another task"),
+    ]:
+        with pytest.raises(mtc.TableError, match=cause):
+            mtc.sweep(task, table, to=out)
+    with pytest.raises(mtc.TableError, match="holds other files"):
+        mtc.sweep(square, TABLE, to=tmp_path)
+    assert pd.read_parquet(out).y.tolist() == EXPECTED
+
+
+def test_a_folder_has_one_writer(tmp_path):
+    with folder.opened(tmp_path, {}, 1), pytest.raises(mtc.TableError, match="another sweep is"):
+        mtc.sweep(mtc.task(lambda x: x), TABLE, to=tmp_path)
+
+
+def test_large_outputs_make_short_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 100_000)
+    source = "__global__ void fill(float x, float* y) { y[threadIdx.x] = x; }"
+    fill = mtc.kernel(source, block=1000, out={"y": (10, 100)})
+    out = mtc.sweep(fill, TABLE, to=tmp_path)
+    assert max(len(pd.read_parquet(part)) for part in out.glob("*.parquet")) <= 25
+    assert [np.stack(y).sum() for y in pd.read_parquet(out).y] == list(range(0, 100_000, 1000))
+
+
+def test_an_earlier_result_is_not_taken_for_that_of_a_failed_row(logged, tmp_path):
+    (tmp_path / "broken").touch()
+    results = pd.read_parquet(mtc.sweep(logged[0], TABLE.assign(y=-1), to=tmp_path / "out"))
+    assert set(results.y_in) == {-1}
+    assert results.y.isna().tolist() == results.error.notna().tolist()
+
+
+def test_a_changed_input_file_is_noticed_unless_its_row_had_failed(tmp_path):
+    good, bad = tmp_path / "good.txt", tmp_path / "bad.txt"
+    good.write_text("1")
+    bad.write_text("two")
+    read = mtc.task(lambda name: int(Path(name).read_text()))
+    table = {"name": [str(good), str(bad)]}
+    mtc.sweep(read, table, to=tmp_path / "out")
+    bad.write_text("2")
+    assert pd.read_parquet(mtc.sweep(read, table, to=tmp_path / "out")).result.tolist() == [1, 2]
+    good.write_text("3")
+    with pytest.raises(mtc.TableError, match=r"good\.txt has changed"):
+        mtc.sweep(read, table, to=tmp_path / "out")
+
+
+def variants(kind, number):
+    def add(x: int, y: int = 0):
+        return x + y
+
+    def scaled(x: int):
+        return x * number
+
+    source = "__global__ void add(int x, const int* y, int* z) { *z = x + *y + %d; }"
+    later = mtc.task(lambda: np.array([number]))
+    return {
+        "kernel": lambda: mtc.kernel(source % number, block=1, out={"z": ()}).partial(y=[0]),
+        "array": lambda: mtc.kernel(source % 0, block=1, out={"z": ()}).partial(y=[number]),
+        "future": lambda: mtc.kernel(source % 0, block=1, out={"z": ()}).partial(y=later()),
+        "future to python": lambda: mtc.task(add).partial(y=later()),
+        "jit": lambda: mtc.jit(scaled),
+        "jit partial": lambda: mtc.jit(add).partial(y=number),
+        "command": lambda: mtc.command(lambda x: ["true"], env={"N": number}),
+    }[kind]()
+
+
+@pytest.mark.parametrize(
+    "kind", ["kernel", "array", "future", "future to python", "jit", "jit partial", "command"]
+)
+def test_every_kind_of_task_is_known_by_what_it_computes(kind):
+    first, again, other = (identify(variants(kind, number), TABLE) for number in (1, 1, 2))
+    assert first == again != other
