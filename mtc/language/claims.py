@@ -81,7 +81,7 @@ def claim_behind(future: Future) -> Claim | None:
 def writers(intake: Intake, value: Any) -> list[Future]:
     """The calls that write a file named in `value`, or a folder that such a file is in."""
     found = {}
-    for path in _paths_in(value, set()):
+    for path in _paths_in(value, set()) if intake.claims else ():
         key = _key(path)
         for part in (key, *map(str, PurePath(key).parents)):
             if (claim := intake.claims.get(part)) and claim.future is not None:

@@ -35,7 +35,7 @@ class Archive:
         positions = np.arange(len(rows))
         for at, some in groups(shelf.records_of(rows)):
             if (record := self._load(shelf.numbers[at])) is None:
-                shelf.used[shelf.starts[at] : shelf.starts[at + 1]] = True
+                shelf.give_up(at)
             else:
                 yield positions[some], record, rows[some] - shelf.starts[at]
 

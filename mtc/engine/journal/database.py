@@ -29,8 +29,9 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE runs (id INTEGER PRIMARY KEY, started REAL NOT NULL);
 CREATE TABLE records (
-    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, code BLOB NOT NULL, bytes INTEGER NOT NULL,
-    checksum BLOB NOT NULL, calls BLOB NOT NULL, keys BLOB NOT NULL, layout TEXT NOT NULL
+    id INTEGER PRIMARY KEY, run INTEGER NOT NULL, bytes INTEGER NOT NULL, checksum BLOB NOT NULL,
+    code BLOB NOT NULL, verified INTEGER NOT NULL, calls BLOB NOT NULL, keys BLOB NOT NULL,
+    layout TEXT NOT NULL
 );
 CREATE INDEX records_by_code ON records (code);
 CREATE TABLE pieces (
@@ -47,6 +48,7 @@ class Listed(NamedTuple):
     number: int
     run: int
     nbytes: int
+    verified: bool
     calls: bytes
     keys: bytes
 
@@ -120,11 +122,11 @@ class Database:
             execute("INSERT INTO pieces VALUES (?, ?, ?)", (number, start, piece))
             checksum.update(piece)
             start += len(piece)
-        row = number, self.run, encoded.code, start, checksum.digest(), *encoded[1:4]
-        execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = number, self.run, start, checksum.digest(), *encoded[:-1]
+        execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def earlier_records(self, code: bytes) -> list[Listed]:
-        query = "SELECT id, run, bytes, calls, keys FROM records WHERE code = ? AND run < ?"
+        query = "SELECT id, run, bytes, verified, calls, keys FROM records WHERE code=? AND run<?"
         with self._lock, self._explained("read"):
             return list(map(Listed._make, self._connection.execute(query, (code, self.run))))
 
@@ -132,8 +134,8 @@ class Database:
         """None if the record isn't as it was written."""
         with self._lock, self._explained("read"):
             execute = self._connection.execute
-            query = "SELECT bytes, checksum, code, calls, keys, layout FROM records WHERE id = ?"
-            nbytes, expected, *fields = execute(query, [number]).fetchone()
+            row = execute("SELECT * FROM records WHERE id = ?", [number]).fetchone()
+            _, _, nbytes, expected, *fields = row
             data = bytearray()
             for (piece,) in execute(
                 "SELECT data FROM pieces WHERE record = ? ORDER BY start", [number]

@@ -47,11 +47,17 @@ class Sighting(NamedTuple):
     folder_time: int | None = None
 
 
+_NOTHING = Sighting(ABSENT)
 Survey: TypeAlias = dict[Mention, Sighting]  # Taken before calls run.
 
 
 def may_name_file(text: str) -> bool:
-    return len(text) < _LONGEST_PATH and ("." in text or "/" in text) and "\n" not in text
+    """Whether it has a slash or a suffix. Other text isn't worth a look at the disk."""
+    if len(text) >= _LONGEST_PATH or ("." not in text and "/" not in text) or "\n" in text:
+        return False
+    stem, _, suffix = text.rpartition(".")
+    is_number = suffix[:1].isdigit() and stem.lstrip("-").isdigit()
+    return "/" in text or (suffix.isalnum() and not is_number)
 
 
 class Files:
@@ -99,11 +105,10 @@ class Files:
         return state
 
     def sight(self, mention: Mention) -> Sighting:
-        if not os.path.isdir(mention.path):
-            return Sighting(self.state(mention.path))
-        if mention.how == "text":
-            return Sighting(ABSENT)
-        return Sighting(self.state(mention.path), _modified(mention.path))
+        path = mention.path
+        if mention.how == "text" and identity(path) is None:
+            return _NOTHING
+        return Sighting(self.state(path), _modified(path) if os.path.isdir(path) else None)
 
     def condition(self, mention: Mention, before: Sighting | None) -> Condition | None:
         """What a call that has just finished depends on. A file that it changed is no input."""
@@ -115,7 +120,7 @@ class Files:
                 state if time.monotonic() < until else self.state(path)
             )
             return Condition(path, before.state, mention.how == "path") if same else None
-        if before is not None and os.path.isdir(path):
+        if before is not None and mention.how != "text" and os.path.isdir(path):
             return None
         if mention.how == "path" and before is not None and before.state != ABSENT:
             return Condition(path, before.state, True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import io
 import marshal
+import os
 import pickle
 import sys
 import types
@@ -18,6 +20,7 @@ from cloudpickle import cloudpickle
 
 from mtc.engine.journal import bytecode, sources
 from mtc.engine.journal.files import Mention, may_name_file
+from mtc.engine.notices import say
 from mtc.language.base import TaskBase
 from mtc.language.captured import global_names
 from mtc.language.function_arguments import Fixed
@@ -133,9 +136,14 @@ class Walk:
 
     def _packed(self, packed: Packed) -> list[Any]:
         try:
-            return ["packed", self._digest(_load(packed, self._classes)), *packed.attached]
-        except Exception:  # Only a worker can load it, or it is nested too deeply.
+            value = _load(packed, self._classes)
+        except Exception:  # Only a worker can load it.
             return ["pickle", packed.data, *packed.buffers, *packed.attached]
+        try:
+            return ["packed", self._digest(value), *packed.attached]
+        except Exception as error:  # Such as a structure nested hundreds deep.
+            _cannot_follow(type(value).__name__, type(error).__name__)
+            return ["unknown", os.urandom(16)]
 
     def _code(self, value: Any) -> list[Any] | None:
         match value:
@@ -164,9 +172,11 @@ class Walk:
             case Fixed():
                 return ["fixed", value.cell]
         wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
-        if wrapped is not None and not _is_own_class(type(value)):  # Such as a cache.
-            return ["wrapper", type(value), wrapped]
-        return None
+        if wrapped is None:
+            return None
+        # A cache reduces to its name alone, and Numba's functions to an id that is new each time.
+        is_numba = type(value).__module__.startswith("numba")
+        return ["wrapper", type(value), wrapped, *(() if is_numba else self._reduced(value))]
 
     def _function(self, function: types.FunctionType) -> list[Any]:
         code, scope = function.__code__, function.__globals__
@@ -221,6 +231,11 @@ class Walk:
             return self._library(getattr(value, "__module__", None) or "", reduction)
         maker, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
         return ["object", maker, arguments, state, list(items or ()), list(pairs or ())]
+
+
+@functools.cache
+def _cannot_follow(kind: str, error: str) -> None:
+    say(f"mtc: the journal can't examine a {kind} ({error}), so its calls won't be restored.\n")
 
 
 def dtype_name(dtype: np.dtype[Any]) -> bytes:

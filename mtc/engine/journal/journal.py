@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mtc.engine.journal.archive import Archive
 from mtc.engine.journal.database import Database
 from mtc.engine.journal.files import ABSENT, Condition, Conditions, Files, Mention, Survey
@@ -20,8 +18,8 @@ from mtc.model.batch import Batch, Column, Constant
 from mtc.model.indexing import NO_IDS, Ints, distinct, join, locate
 from mtc.model.messages import Order
 from mtc.model.packing import Packed
-from mtc.model.task import HIDDEN_FAMILIES, Task
-from mtc.model.values import Objects, Values
+from mtc.model.task import HIDDEN_FAMILIES, Task, Verify
+from mtc.model.values import Objects, Values, take
 from mtc.node import outputs
 from mtc.node.legs import Known
 from mtc.scheduler.events import Commit, LookedUp
@@ -38,7 +36,9 @@ def _is_kept(task: Task) -> bool:
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, verify: Verify = True) -> None:
+        """`verify` is the engine's default for kernels."""
+        self._verify = verify
         self._database = Database(path)
         self._writer = Writer(self._database)
         self._archive = Archive(self._database)
@@ -57,8 +57,14 @@ class Journal:
             return True
         return batch.task.family != "kernel" and any(map(_may_name_files, batch.columns))
 
+    def _is_verified(self, task: Task) -> bool:
+        return task.verify(self._verify) is True
+
     def look_up(self, order: Order) -> LookedUp:
         self._asked = time.time()
+        for batch in order.batches:
+            if self._is_verified(batch.task):
+                self._archive.shelf(self._keys.code(batch.task).digest).give_up_unverified()
         search = Search(order, self._archive, self._keys, self._files)
         search.run()
         restored = search.restored
@@ -110,26 +116,24 @@ class Journal:
                 self._record(batch.only(ids), known)
 
     def _record(self, batch: Batch, known: Known) -> None:
-        code, keys = self._keys.code(batch.task).digest, self._keys.of(batch, known)
+        task, keys = batch.task, self._keys.of(batch, known)
+        kind = self._keys.code(task).digest, self._is_verified(task)
         inputs = self._inputs(batch.ids, keys)
-        for some, values in values_of(known, batch.ids):
-            rows = np.arange(len(batch))[some]
-            if batch.task.family == "command":
-                written = values.value(0)
-                if not outputs.is_published(written):
-                    continue
+        for rows, values in values_of(known, batch.ids):
+            calls = batch.ids[rows]
+            if task.family != "command":
+                made = self._returned(values)
+            elif outputs.is_published(written := values.value(0)):  # It has a bundle to itself.
                 values, made = Objects([None]), {0: self._of_command(written)}
             else:
-                made = self._returned(values)
-            files = None if inputs is None else [inputs[row] for row in rows.tolist()]
+                continue
+            files = None if inputs is None else list(take(inputs, rows))
             for row, conditions in made.items():
-                files = files or [()] * len(rows)
+                files = files or [()] * len(calls)
                 files[row] = tuple({each.path: each for each in files[row] + conditions}.values())
             classes = dict(self._keys.classes) if isinstance(values, Objects) else {}
-            sections = [(len(rows), values)]
-            self._writer.put(
-                Record(code, batch.ids[some], keys.words[some], sections, files, classes)
-            )
+            sections = [(len(calls), values)]
+            self._writer.put(Record(*kind, calls, keys.words[rows], sections, files, classes))
 
     def _inputs(self, ids: Ints, keys: Digests) -> list[Conditions] | None:
         if not (keys.shared or keys.files):

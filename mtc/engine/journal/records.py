@@ -24,6 +24,7 @@ from mtc.model.values import Objects, Outputs, Values
 @dataclass
 class Record:
     code: bytes
+    verified: bool
     calls: Ints
     keys: Array
     sections: list[tuple[int, Values]]  # A count of rows, and their values.
@@ -42,6 +43,7 @@ class Record:
 
 class Encoded(NamedTuple):
     code: bytes
+    verified: bool
     calls: bytes
     keys: bytes
     layout: str
@@ -49,7 +51,7 @@ class Encoded(NamedTuple):
 
 
 def merge(records: Sequence[Record]) -> Record:
-    """One record from several of the same code."""
+    """One record from several of the same code, verified alike."""
     sections: list[tuple[int, Values]] = []
     every = (section for record in records for section in record.sections)
     for objects, run in itertools.groupby(every, lambda section: isinstance(section[1], Objects)):
@@ -63,7 +65,7 @@ def merge(records: Sequence[Record]) -> Record:
         files = [row for record in records for row in record.files or [()] * len(record.calls)]
     calls, keys = join([each.calls for each in records]), join([each.keys for each in records])
     classes = {name: digest for record in records for name, digest in record.classes.items()}
-    return Record(records[0].code, calls, keys, sections, files, classes)
+    return Record(records[0].code, records[0].verified, calls, keys, sections, files, classes)
 
 
 def encode(record: Record) -> Encoded:
@@ -76,7 +78,8 @@ def encode(record: Record) -> Encoded:
     def plain(item: Any) -> Any:
         if type(item) is not Packed:
             return item
-        return tuple(d if type(d) is bytes else store(d) for d in (item.data, *item.buffers))
+        pieces = (item.data, *item.buffers)
+        return item.is_array, *(data if type(data) is bytes else store(data) for data in pieces)
 
     sections: list[dict[str, Any]] = []
     for count, values in record.sections:
@@ -102,7 +105,7 @@ def encode(record: Record) -> Encoded:
         rows = [numbers.setdefault(conditions, len(numbers)) for conditions in record.files]
         layout["files"] = {"sets": list(numbers), "rows": rows}
     calls, keys = record.calls.astype("<i8").tobytes(), record.keys.astype("<u8").tobytes()
-    return Encoded(record.code, calls, keys, json.dumps(layout), parts)
+    return Encoded(record.code, record.verified, calls, keys, json.dumps(layout), parts)
 
 
 def decode_index(calls: bytes, keys: bytes) -> tuple[Ints, Array]:
@@ -119,7 +122,7 @@ def decode(encoded: Encoded) -> Record:
         sets = [tuple(Condition(*file) for file in each) for each in layout["files"]["sets"]]
         files = [sets[number] for number in layout["files"]["rows"]]
     index = decode_index(encoded.calls, encoded.keys)
-    return Record(encoded.code, *index, sections, files, layout["classes"])
+    return Record(encoded.code, encoded.verified, *index, sections, files, layout["classes"])
 
 
 def _values(section: dict[str, Any], parts: list[Array]) -> Values:
@@ -149,10 +152,9 @@ def _as_descr(described: Any) -> Any:
 def _packed(items: list[Any], parts: list[Array]) -> Iterator[Any]:
     for item in items:
         if type(item) is tuple:
-            data, *buffers = (
-                each if type(each) is bytes else Blob.of(parts[each]) for each in item
-            )
-            item = Packed(data, tuple(buffers))  # type: ignore[arg-type]
+            is_array, data, *buffers = item
+            data = data if type(data) is bytes else Blob.of(parts[data])
+            item = Packed(data, tuple(Blob.of(parts[each]) for each in buffers), is_array=is_array)
         yield item
 
 

@@ -16,16 +16,19 @@ import numpy as np
 from mtc.engine.journal.archive import Archive, values_in
 from mtc.engine.journal.files import Files
 from mtc.engine.journal.keys import Digests, Keys
-from mtc.engine.journal.records import with_classes
+from mtc.engine.journal.records import Record, with_classes
 from mtc.engine.journal.shelf import Shelf
 from mtc.model.batch import Batch, edges_of
 from mtc.model.indexing import Ints, Mask, distinct, join, locate, spread
 from mtc.model.messages import Order, Results, keep_rows
+from mtc.model.packing import Packed
+from mtc.model.values import Objects
 from mtc.node.legs import Known
 
 _SECONDS = 0.1  # After this long, or this many bytes, the rest wait for another order.
 _BYTES = 1 << 27
-_OPEN, _RESTORED, _MISSED = range(3)
+_MOST_PICKLES = 4096  # Calls in one answer, where each needs some Python work.
+_OPEN, _RESTORED, _MISSED, _POSTPONED = range(4)
 
 
 class _Picks(NamedTuple):
@@ -53,11 +56,14 @@ class Search:
         )
         self._known = Known(order.imports, self.ids)
         self._states = np.zeros(len(self.ids), np.int8)
+        if len(self.ids) > _MOST_PICKLES and _has_pickles(order):
+            self._states[_MOST_PICKLES:] = _POSTPONED
         self._shifts = np.zeros(len(self.ids), np.int64)  # A stored position less the call's id.
         self._file_states: dict[str, str] = {}
         self._classes: dict[str, str] = {}
         self._restored: Results = []
         self._room = _BYTES
+        self._file_seconds = _SECONDS
         self._deadline = time.monotonic() + _SECONDS
         self.misses: list[tuple[Ints, Digests]] = []
 
@@ -110,7 +116,7 @@ class Search:
         anchors = np.maximum.accumulate(np.arange(len(self.ids)) * (self._states == _RESTORED))
         good = self._states == _RESTORED
         guesses, values = [], []
-        possible = self._closed(self._states != _MISSED)
+        possible = self._closed(self._states <= _RESTORED)
         for batch, shelf, calls in self._select(possible & ~good):
             rows = shelf.at(batch.ids + self._shifts[anchors[calls]])
             guesses.append(_Picks(batch, shelf, calls[rows >= 0], rows[rows >= 0]))
@@ -140,19 +146,30 @@ class Search:
         intact = np.zeros(len(self.ids), bool)
         for some, record, own in self._archive.fetch(shelf, rows[:count]):
             self._classes |= record.classes
-            holds = np.ones(len(some), bool)
-            for at, row in enumerate(own.tolist() if record.files else ()):
-                if self._file_states and self.late:
-                    holds[at:] = False
-                    break
-                holds[at] = self._files.hold(record.files[row], self._file_states)  # type: ignore[index]
-                if not (holds[at] or guessed):  # Another stored call may have the key as well.
-                    shelf.used[rows[some[at]]] = True
+            holds, stale = self._check_files(record, own)
+            if not guessed:  # Another stored call may have the key as well.
+                shelf.used[rows[some[stale]]] = True
             found = calls[some[holds]]
             intact[found] = True
             values += [(self.ids[found[at]], piece) for at, piece in values_in(record, own[holds])]
         self._room -= sizes[:count].max(initial=0)
         return values, intact
+
+    def _check_files(self, record: Record, rows: Ints) -> tuple[Mask, Mask]:
+        """The rows whose files are unchanged, and the others that there was time to check."""
+        holds, checked = np.ones((2, len(rows)), bool)
+        if record.files is not None:
+            holds[:] = checked[:] = False
+            deadline = time.monotonic() + self._file_seconds
+            for at, row in enumerate(rows.tolist()):
+                if self._file_states and time.monotonic() > deadline:
+                    break
+                holds[at], checked[at] = (
+                    self._files.hold(record.files[row], self._file_states),
+                    True,
+                )
+            self._file_seconds = deadline - time.monotonic()
+        return holds, checked & ~holds
 
     def _accept(self, chosen: list[_Picks], values: Results, good: Mask) -> None:
         for _, shelf, calls, rows in chosen:
@@ -175,3 +192,9 @@ def _without_repeats(guesses: list[_Picks]) -> Iterator[_Picks]:
     for picks in guesses:
         own, first = np.split(first, [len(picks.rows)])
         yield picks._replace(calls=picks.calls[own], rows=picks.rows[own])
+
+
+def _has_pickles(order: Order) -> bool:
+    lists = [column.values for batch in order.batches for column in batch.columns]
+    lists += [values.items for _, values in order.imports if isinstance(values, Objects)]
+    return any(isinstance(items, list) and Packed in set(map(type, items)) for items in lists)

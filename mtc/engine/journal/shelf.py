@@ -48,9 +48,17 @@ class Shelf:
         runs = np.repeat(ints([record.run for record in records]), counts)
         self.positions = runs << _RUN_SHIFT | self._calls
         self.used = np.zeros(len(self.keys), bool)
+        self._unverified = [at for at, record in enumerate(records) if not record.verified]
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def give_up(self, record: int) -> None:
+        self.used[self.starts[record] : self.starts[record + 1]] = True
+
+    def give_up_unverified(self) -> None:
+        while self._unverified:
+            self.give_up(self._unverified.pop())
 
     def records_of(self, rows: Ints) -> Ints:
         return self.starts.searchsorted(rows, "right") - 1

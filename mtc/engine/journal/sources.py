@@ -116,18 +116,26 @@ def is_unseeded(generator: Any) -> bool:
 
     A generator doesn't record that, so the user's source must bear it out. In doubt it is seeded.
     """
-    texts = [_source(module) for module in list(sys.modules.values()) if is_own_module(module)]
-    calls = set().union(*map(_calls_in, texts))
-    given_a_seed = {name for name, has_arguments in calls if has_arguments}
+    text, bare, given = _evidence(len(sys.modules))
     if isinstance(generator, random.Random):
-        return bool(calls) and not any(n == "Random" or "seed" in n.lower() for n in given_a_seed)
+        return bool(text) and not any(name == "Random" or "seed" in name.lower() for name in given)
     sequence = getattr(getattr(generator, "_bit_generator", generator), "seed_seq", None)
     entropy = getattr(sequence, "entropy", None)
     if not (isinstance(entropy, int) and 96 < entropy.bit_length() <= 128):
         return False
-    if any(str(entropy) in text or f"{entropy:x}" in text.lower() for text in texts):
+    if str(entropy) in text or f"{entropy:x}" in text:
         return False
-    return any((n, False) in calls for n in _NUMPY_MAKERS) or not given_a_seed & _NUMPY_MAKERS
+    return bool(bare & _NUMPY_MAKERS) or not given & _NUMPY_MAKERS
+
+
+@functools.lru_cache(1)
+def _evidence(module_count: int) -> tuple[str, set[str], set[str]]:
+    """The user's source and command line; the names called without arguments, and with."""
+    texts = [_source(module) for module in list(sys.modules.values()) if is_own_module(module)]
+    calls = set().union(*map(_calls_in, texts))
+    text = " ".join([*texts, *sys.argv]).lower().replace("_", "") if calls else ""
+    bare = {name for name, has_arguments in calls if not has_arguments}
+    return text, bare, {name for name, has_arguments in calls if has_arguments}
 
 
 @functools.cache

@@ -96,12 +96,13 @@ class Writer:
 
 def _merged(queue: list[tuple[Record, int]]) -> Iterator[tuple[Record, int]]:
     """Small records of one code become one, so that neither writing nor reading is by call."""
-    groups: dict[bytes, list[Record]] = collections.defaultdict(list)
-    sizes: collections.Counter[bytes] = collections.Counter()
+    groups: dict[tuple[bytes, bool], list[Record]] = collections.defaultdict(list)
+    sizes: collections.Counter[tuple[bytes, bool]] = collections.Counter()
     for record, nbytes in queue:
-        if record.code in groups and sizes[record.code] + nbytes > _MERGED_BYTES:
-            yield merge(groups.pop(record.code)), sizes.pop(record.code)
-        groups[record.code].append(record)
-        sizes[record.code] += nbytes
-    for code, records in groups.items():
-        yield merge(records), sizes[code]
+        kind = record.code, record.verified
+        if kind in groups and sizes[kind] + nbytes > _MERGED_BYTES:
+            yield merge(groups.pop(kind)), sizes.pop(kind)
+        groups[kind].append(record)
+        sizes[kind] += nbytes
+    for kind, records in groups.items():
+        yield merge(records), sizes[kind]
