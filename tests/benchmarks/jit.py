@@ -45,7 +45,8 @@ def numba_loop():
 
 
 CUDA_SOLVER = r"""
-extern "C" __global__ void solve(const double* dampings, long long steps, int count, double* results) {
+extern "C" __global__ void solve(const double* dampings, long long steps, int count,
+                                 double* results) {
   int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= count) return;
   double x = 2, v = 0, h = 0.01, damping = dampings[index];

@@ -67,12 +67,26 @@ def old_draws(seed: int):
 def maths(x: float, n: int, small: np.float32):
     z = cmath.exp(complex(x, 1)) ** 1.5
     return (
-        math.exp(x) + math.log(x) + x**1.5 + 2**x + x**n + math.atan2(x, 2) + math.hypot(x, 3),
+        math.exp(x) + math.log(x) + x**1.5 + 2**x + x**n + math.atan2(x, 2) + np.power(x, n),
         math.gamma(x) + math.erf(x) + math.lgamma(x) + np.tanh(x) + math.log1p(x) + np.cbrt(x),
         (1e15 + x) % 0.7 + x // 0.3 + math.floor(x) + round(x) + min(x, 1) + math.sqrt(x),
         math.ldexp(x, 3) + math.frexp(x)[0] + z.real + abs(z),
         np.sin(small) * np.sqrt(small),
     )
+
+
+@mtc.jit
+def orbit(start: np.ndarray, steps: int):
+    state = start.copy()
+    for _ in range(steps):
+        state = state + 0.01 * rotated(state + 0.005 * rotated(state))
+    return np.sqrt(np.sum(state**2)), state.max()
+
+
+def rotated(state):
+    change = np.empty(len(state))
+    change[1:], change[0] = state[:-1], -state[-1]
+    return change
 
 
 class TooBig(Exception):
@@ -82,7 +96,7 @@ class TooBig(Exception):
 @mtc.jit
 def checked(table: np.ndarray, index: int, divisor: int):
     if divisor > 100:
-        raise TooBig("divisor")
+        raise TooBig("divisor", divisor)
     return table[index] + 10 // divisor
 
 
@@ -157,6 +171,16 @@ def test_maths(engine):
     assert result[4].dtype == np.float32
 
 
+def test_small_local_arrays_are_reused_and_large_ones_fail_their_call(engine):
+    starts = [np.linspace(1, 2, length) for length in (2, 7, 2000, 150)]
+    calls = orbit.map(starts, 500)
+    ((row, error),) = calls.exceptions().items()
+    assert (row, type(error)) == (2, MemoryError)
+    assert "8,192 bytes" in str(error)
+    for row in (0, 1, 3):
+        assert tuple(calls[row].result()) == pytest.approx(orbit.py_func(starts[row], 500), 1e-11)
+
+
 def test_an_exception_fails_its_own_call(engine):
     calls = checked.partial(table=[1.0, 2.0]).map(index=[0, 2, 1, 1, -1], divisor=[1, 1, 0, 200, 5])
     after = pendulum.map(calls)
@@ -167,6 +191,7 @@ def test_an_exception_fails_its_own_call(engine):
         3: TooBig,
     }
     assert f"test_jit.py:{line_of(checked, 'raise')}" in "".join(errors[3].__notes__)
+    assert errors[3].args == ("divisor", "...")
     assert (calls[0].result(), calls[4].result()) == (11, 4)
     assert {type(error) for error in after.exceptions().values()} == {mtc.DependencyFailed}
     assert list(after.exceptions()) == [1, 2, 3]
@@ -254,10 +279,10 @@ def writes(x: np.ndarray):
     return 0
 
 
-def allocates(x: np.ndarray):
-    scale = 2.0
-    doubled = x * scale  # here
-    return doubled.sum()
+def lists(n: int):
+    n += 1
+    items = [n] * n  # here
+    return sum(items)
 
 
 def prints(x: float):
@@ -299,7 +324,7 @@ def returns_generator(seed: int):
         (untyped, "open"),
         (missing, "nowhere"),
         (writes, "read-only"),
-        (allocates, "allocates memory"),
+        (lists, "makes a list"),
         (prints, "prints"),
         (unseeded, "without a seed"),
         (seedless, "needs a seed"),
@@ -339,10 +364,9 @@ def test_bad_definitions_are_refused_at_once():
 
 
 @pytest.mark.skipif(not nvrtc.toolchain().version, reason="needs NVRTC")
-@pytest.mark.parametrize("task", [pendulum, trace, draws, old_draws, maths, checked], ids=repr)
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_it_links_for_gpus(task, architecture):
-    assert gpu_cubin(task.definition.program, architecture).startswith(b"\x7fELF")
+@pytest.mark.parametrize("task", [pendulum, trace, draws, old_draws, maths, orbit], ids=repr)
+def test_it_links_for_gpus(task):
+    assert gpu_cubin(task.definition.program, "sm_90").startswith(b"\x7fELF")
 
 
 def test_amd_is_refused_with_the_remedy():

@@ -20,11 +20,12 @@ _ADDRESS = "numba.dynamic.globals"
 _LONGEST_REASON_LINES = 24
 # The first that fits a refused symbol explains it.
 _REASONS = {
-    "numba_gil|PySys|numba_print": "it prints or needs the interpreter, which a device can't do",
-    "NRT_": (
-        "it allocates memory: a new array, a list, text, or an exception made of run-time values. "
-        "Use numbers, tuples, loops and slices"
+    "numba_(xx|ez)": "it uses BLAS or LAPACK, which one thread of a device lacks. Write a loop",
+    "NRT_|numba_(list|dict)": (
+        "it makes a list, a dict or a set, or calls something that does, such as np.sort. "
+        "Use tuples and small arrays"
     ),
+    "numba_gil|PySys|numba_print": "it prints or needs the interpreter, which a device can't do",
     "numba_get_.._random_state": (
         "it draws random numbers without a seed, so its two runs would differ. Pass a seed as an "
         "argument, and use rng = np.random.default_rng(seed) or np.random.seed(seed)"
@@ -33,7 +34,7 @@ _REASONS = {
         "it uses an address in this process: a global array over 1 MB, or a C function. "
         "Pass large arrays as arguments"
     ),
-    "": "it needs a library function that devices don't have",
+    "": "it needs the library function {}, which devices don't have",
 }
 
 
@@ -114,7 +115,7 @@ def about_symbols(
     )
     files = {os.path.basename(_start(each)[0]): _start(each)[0] for each in functions}
     places = ((files[name], line) for name, line in _uses(symbol, text) if name in files and line)
-    return _complaint(functions[0], next(places, _start(functions[0])), reason)
+    return _complaint(functions[0], next(places, _start(functions[0])), reason.format(symbol))
 
 
 def _uses(symbol: str, text: str) -> Iterator[Place]:

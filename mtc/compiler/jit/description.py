@@ -26,6 +26,10 @@ _UNSEEDED = (
     "random numbers were drawn before their generator was seeded. np.random.seed(seed) and "
     "random.seed(seed) each seed their own module"
 )
+_NO_ROOM = (
+    f"the arrays that one call of a jit function makes must fit in {externals.ARENA_BYTES:,} "
+    "bytes at a time. Use a loop in place of large temporary arrays, or write a kernel"
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,15 @@ def _error(raised: Any, contents: Contents) -> tuple[type[BaseException], tuple[
     kind, arguments, place = raised
     # A class from the cache is a copy, which the user's `except` wouldn't catch.
     kind = contents.exceptions.get(kind.__qualname__, kind) if kind else RuntimeError
-    return kind, arguments or (), "Raised in {}, at {}:{}".format(*place) if place else ""
+    # Values that only the device knew stay there.
+    arguments = tuple("..." if _is_placeholder(value) else value for value in arguments or ())
+    if kind is MemoryError:
+        arguments = (_NO_ROOM,)
+    return kind, arguments, "Raised in {}, at {}:{}".format(*place) if place else ""
+
+
+def _is_placeholder(value: Any) -> bool:
+    return type(value).__module__.startswith("llvmlite")
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import functools
 import itertools
 import re
 import warnings
@@ -27,13 +27,24 @@ from mtc.model.errors import CompileError
 from mtc.model.values import OUTPUT_MASK
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_MIXER = 16_777_619
 _MOST_GUESSES = 40
 _MOST_GUESSED_AXES = 4
-# Nothing is allocated, so nothing needs counting.
-_NO_COUNTING = """
-define void @NRT_incref(ptr %0) { ret void }
-define void @NRT_decref(ptr %0) { ret void }
+# In place of Numba's atomic counting: a call's arrays are its own, and free once the count is 0.
+_COUNTER = """
+define void @NRT_{}(ptr %block) {{
+  %none = icmp eq ptr %block, null
+  br i1 %none, label %done, label %count
+count:
+  %before = load i64, ptr %block
+  %after = add i64 %before, {}
+  store i64 %after, ptr %block
+  br label %done
+done:
+  ret void
+}}
 """
+_COUNTING = _COUNTER.format("incref", 1) + _COUNTER.format("decref", -1)
 
 
 class Lowered(NamedTuple):
@@ -57,9 +68,8 @@ def lower(function: Any, signature: Signature) -> Lowered:
             text = str(_module(compiled, list(outputs.values())))
             functions = [each.py_func for each in copies.dispatchers.values()]
             raise complaints.about_symbols(functions, refused, text)
-    needed = modules.undefined(module)
-    for name in externals.SUPPLIED.intersection(needed):
-        module.get_function(name).name = name.replace("numba_", "mtc_")
+    for name in externals.SUPPLIED.keys() & modules.undefined(module):
+        module.get_function(name).name = externals.SUPPLIED[name]
     text = str(module)
     dtypes = {name: dtype.str for name, dtype in outputs.items()}
     errors = _errors(compiled.library.get_llvm_str())
@@ -144,7 +154,12 @@ def _refuse_escaping_generators(copies: Copies) -> None:
 
 def _module(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
     module = llvm.parse_assembly(compiled.library.get_llvm_str())
-    for text in (_NO_COUNTING, str(_entry(compiled, outputs))):
+    stubs = ""
+    for function in module.functions:
+        if function.name.startswith("__excinfo_unwrap"):  # It would make Python objects.
+            function.linkage = "linkonce_any"
+            stubs += f"define ptr @{function.name}(ptr %values) {{ ret ptr null }}\n"
+    for text in (_COUNTING + stubs, str(_entry(compiled, outputs))):
         other = llvm.parse_assembly(text)
         other.triple, other.data_layout = module.triple, module.data_layout
         module.link_in(other)
@@ -199,21 +214,25 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -
 
 
 def _error_code(builder: Any, status: Any) -> Any:
-    """Numba pickles each exception as it compiles. The start of that pickle's hash names it."""
+    """Numba pickles each exception as it compiles. A hash of that pickle names it."""
     with builder.if_then(builder.not_(status.is_user_exc)):
         builder.ret(_I64(externals.FIRST_ERROR))
-    digest = builder.extract_value(builder.load(status.excinfoptr), 2)
-    start = builder.load(builder.bitcast(digest, _I32.as_pointer()), align=1)
-    return builder.add(builder.zext(start, _I64), _I64(externals.FIRST_ERROR))
+    data, size = cgutils.unpack_tuple(builder, builder.load(status.excinfoptr), 2)
+    total = cgutils.alloca_once_value(builder, _I32(0))
+    with cgutils.for_range(builder, size) as loop:
+        byte = builder.zext(builder.load(builder.gep(data, [loop.index])), _I32)
+        builder.store(builder.add(builder.mul(builder.load(total), _I32(_MIXER)), byte), total)
+    return builder.add(builder.zext(builder.load(total), _I64), _I64(externals.FIRST_ERROR))
 
 
 def _errors(text: str) -> dict[int, bytes]:
     found = re.findall(r'(?m)^@"?\.const\.pickledata\.(?!\S*sha1)\S+ = .*? c"([^"]*)"', text)
     pickles = [re.sub(rb"\\(\\|..)", _unescape, each.encode()) for each in found]
-    return {
-        int.from_bytes(hashlib.sha1(data).digest()[:4], "little") + externals.FIRST_ERROR: data
-        for data in pickles
-    }
+    return {_hash(data) + externals.FIRST_ERROR: data for data in pickles}
+
+
+def _hash(data: bytes) -> int:
+    return functools.reduce(lambda total, byte: (total * _MIXER + byte) % 2**32, data, 0)
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:

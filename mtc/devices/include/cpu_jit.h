@@ -6,4 +6,5 @@ int mtc_argument_count;
 }
 
 #define MTC_LOAD_ARGUMENTS
-#define MTC_CALL mtc_table::call<true>(*mtc_table_part, mtc_row, mtc_body, mtc_arguments, mtc_argument_count)
+#define MTC_CALL \
+  mtc_table::call<true, true>(*mtc_table_part, mtc_row, mtc_body, mtc_arguments, mtc_argument_count)

@@ -25,7 +25,8 @@ MTC_INLINE bool is_ready(const Part& part, i64 row) {
 MTC_INLINE void run(const Part& part, i64 row) {
   i64 arguments[MTC_ARGUMENTS], shared_row = part.first_row + row;
   part.started[shared_row] = now();
-  call<MTC_DRAWS>(part, row, [](const i64* words) { return mtc_body(words); }, arguments, MTC_ARGUMENTS);
+  auto body = [](const i64* words) { return mtc_body(words); };
+  call<MTC_DRAWS, MTC_ALLOCATES>(part, row, body, arguments, MTC_ARGUMENTS);
   part.ended[shared_row] = now();
   if (!part.finished) return;
   if (i64 bit = part.flip[row]) flip_bit(bit);

@@ -39,39 +39,100 @@ struct Twister {
   bool seeded, misused;
 };
 
-// Each call has its own pair, so that its numbers don't depend on the calls before it.
+// Heads a local array. Numba knows where `references` and `data` are; with none, it is free.
+struct alignas(32) Block {
+  i64 references, length, unused;  // `length` is in Blocks, with this one.
+  void* data;
+};
+
+constexpr i64 ARENA_BLOCKS = MTC_ARENA_BYTES / sizeof(Block);
+
+// Each call has its own, so that nothing depends on the calls before it.
+struct Locals {
+  Twister* twisters;
+  Block* arena;
+};
+
 #ifdef MTC_ON_GPU
-__shared__ Twister* twisters_by_thread[MTC_THREADS];
-#define MTC_TWISTERS mtc_table::twisters_by_thread[threadIdx.x]
+__shared__ Locals locals_by_thread[MTC_THREADS];
+#define MTC_LOCALS mtc_table::locals_by_thread[threadIdx.x]
 #else
-static Twister* twisters;
-#define MTC_TWISTERS mtc_table::twisters
+static Locals locals;
+#define MTC_LOCALS mtc_table::locals
 #endif
 
-// Returns 0, or the code of the exception that the call raised.
-template <bool draws, class Body>
-MTC_INLINE i64 call_with(Body body, const i64* arguments) {
-  if constexpr (draws) {
-    Twister pair[2];
-    for (Twister& each : pair) each.index = TWISTER_WORDS, each.has_gauss = each.seeded = each.misused = 0;
-    MTC_TWISTERS = pair;
-    i64 code = body(arguments);
-    return pair[0].misused || pair[1].misused ? UNSEEDED : code;
-  } else {
-    return body(arguments);
-  }
-}
-
-template <bool draws, class Body>
+// `body` returns 0, or the code of the exception that it raised.
+template <bool draws, bool allocates, class Body>
 MTC_INLINE void call(const Part& part, i64 row, Body body, i64* arguments, int count) {
   for (int index = 0; index < count; ++index) arguments[index] = part.arguments[index][row];
-  if (i64 code = call_with<draws>(body, arguments)) part.damaged[part.first_row + row] = -1 - code;
+  Twister twisters[2];
+  Block arena[allocates ? ARENA_BLOCKS : 1];
+  if (draws) {
+    for (Twister& each : twisters) each.index = TWISTER_WORDS, each.has_gauss = each.seeded = each.misused = 0;
+    MTC_LOCALS.twisters = twisters;
+  }
+  if (allocates) {
+    arena->references = 0, arena->length = ARENA_BLOCKS;
+    MTC_LOCALS.arena = arena;
+  }
+  i64 code = body(arguments);
+  if (draws && (twisters[0].misused || twisters[1].misused)) code = UNSEEDED;
+  if (code) part.damaged[part.first_row + row] = -1 - code;
 }
 
 }  // namespace mtc_table
 
-MTC_EXPORT mtc_table::Twister* mtc_get_np_random_state() { return MTC_TWISTERS; }
-MTC_EXPORT mtc_table::Twister* mtc_get_py_random_state() { return MTC_TWISTERS + 1; }
+// First fit. Numba raises MemoryError if it gets nothing.
+MTC_EXPORT mtc_table::Block* mtc_allocate(unsigned long long nbytes) {
+  using namespace mtc_table;
+  if (nbytes > MTC_ARENA_BYTES) return nullptr;
+  i64 needed = 1 + (nbytes + sizeof(Block) - 1) / sizeof(Block);
+  for (Block *block = MTC_LOCALS.arena, *end = block + ARENA_BLOCKS; block < end; block += block->length) {
+    if (block->references) continue;
+    while (block->length < needed && block + block->length < end && !block[block->length].references)
+      block->length += block[block->length].length;
+    if (block->length < needed) continue;
+    if (block->length > needed) block[needed].references = 0, block[needed].length = block->length - needed;
+    block->references = 1, block->length = needed, block->data = block + 1;
+    return block;
+  }
+  return nullptr;
+}
+
+MTC_EXPORT void* mtc_allocate_aligned(unsigned long long nbytes, unsigned) { return mtc_allocate(nbytes); }
+
+MTC_EXPORT void* mtc_allocate_bytes(unsigned long long nbytes) {
+  mtc_table::Block* block = mtc_allocate(nbytes);
+  return block ? block->data : nullptr;
+}
+
+MTC_EXPORT void mtc_free_bytes(mtc_table::Block* data) {
+  if (data) data[-1].references = 0;
+}
+
+// Finds strides that give an array another shape, or returns 0 if that would take a copy.
+MTC_EXPORT int mtc_attempt_nocopy_reshape(long long rank, const long long* shape, const long long* strides,
+                                          long long new_rank, const long long* new_shape,
+                                          long long* new_strides, long long itemsize, int fortran) {
+  bool empty = false;
+  for (long long axis = 0; axis < new_rank; ++axis) empty |= !new_shape[axis];
+  long long taken = 0, run = 1, stride = itemsize;  // `run` elements lie `stride` apart, unassigned.
+  for (long long turn = 0; turn < new_rank; ++turn) {
+    long long axis = fortran ? turn : new_rank - 1 - turn, length = empty ? 1 : new_shape[axis];
+    for (; run % length; ++taken) {
+      long long old = fortran ? taken : rank - 1 - taken;
+      if (taken == rank || (run > 1 && shape[old] > 1 && strides[old] != stride * run)) return 0;
+      if (run == 1) stride = strides[old];
+      run *= shape[old];
+    }
+    new_strides[axis] = stride;
+    stride *= length, run /= length;
+  }
+  return 1;
+}
+
+MTC_EXPORT mtc_table::Twister* mtc_get_np_random_state() { return MTC_LOCALS.twisters; }
+MTC_EXPORT mtc_table::Twister* mtc_get_py_random_state() { return MTC_LOCALS.twisters + 1; }
 
 MTC_EXPORT void mtc_rnd_init(mtc_table::Twister* twister, unsigned seed) {
   for (int index = 0; index < mtc_table::TWISTER_WORDS; ++index) {
