@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from mtc.language.base import TaskBase
+from mtc.language.commands import CommandTask
 from mtc.language.functions import FunctionTask
+from mtc.language.future_array import FutureArray
 from mtc.studies.sweeps import names
 from mtc.studies.sweeps.columns import Need, convert
 from mtc.studies.sweeps.designs import cross, row_seeds
@@ -44,6 +46,12 @@ class Matched:
             for name, values in chosen.items()
         }
 
+    def submit(self, task: TaskBase, rows: slice | np.ndarray = slice(None)) -> FutureArray:
+        try:
+            return task.map(**self.arguments(rows))
+        except (TypeError, ValueError) as error:  # Such as two rows that name one output file.
+            raise TableError(f"the table does not fit its task: {error}") from error
+
 
 def match(task: TaskBase, table: Any, *, seed: int | None = None) -> Matched:
     """`table` is a DataFrame, a dict of columns, a list of dicts, a path or a `TableFile`.
@@ -73,7 +81,7 @@ def match_crossed(task: TaskBase, tables: Sequence[Any], *, seed: int | None = N
     if seed is not None:
         matched = _seeded(task, matched, seed)
     _check_complete(task, matched, " and ".join(source for source, _ in parts))
-    return replace(matched, for_python=isinstance(task, FunctionTask))
+    return replace(matched, for_python=isinstance(task, FunctionTask | CommandTask))
 
 
 def _load(task: TaskBase, table: Any) -> tuple[str, Matched]:

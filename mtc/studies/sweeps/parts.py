@@ -68,7 +68,8 @@ def run_to_folder(task: TaskBase, matched: Matched, path: Path) -> int:
     """Runs the rows that have not yet succeeded there. Returns how many rows failed."""
     table = with_index_as_columns(matched.frame)
     with opened(path, identify(task, table), len(table)) as folder:
-        failed = _Run(task, replace(matched, frame=table), folder).finish()
+        with contextlib.closing(_Run(task, replace(matched, frame=table), folder)) as run:
+            failed = run.finish()
         folder.unify()
     return failed
 
@@ -93,6 +94,10 @@ class _Run:
                 failed += self._write(finished)
         return failed
 
+    def close(self) -> None:
+        for pending in self._pending:
+            pending.futures.cancel()
+
     def _take_finished(self) -> _Pending | None:
         """Any part will do, so that one slow row keeps no other part off the disk."""
         if not any(pending.futures.done() for pending in self._pending):
@@ -110,7 +115,7 @@ class _Run:
         if (stretch := next(self._stretches, None)) is None:
             return False
         files = self._inputs.survey(stretch.rows)
-        futures = self._task.map(**self._matched.arguments(stretch.rows))
+        futures = self._matched.submit(self._task, stretch.rows)
         self._pending.append(_Pending(stretch, files, futures))
         return True
 

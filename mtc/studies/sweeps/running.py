@@ -40,5 +40,10 @@ def sweep(
 
 
 def run(task: TaskBase, matched: Matched) -> pd.DataFrame:
-    outcome = collect(task.map(**matched.arguments()), task.output_names)
+    futures = matched.submit(task)
+    try:
+        outcome = collect(futures, task.output_names)
+    except BaseException:  # After Ctrl-C in a notebook, nobody could collect them.
+        futures.cancel()
+        raise
     return beside(matched.frame, outcome, matched.headings.values())

@@ -35,7 +35,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 
 def check_format(path: Path, rows: int) -> None:
     if path.suffix.lower() not in WRITERS:
-        raise TableError(f"can't write {path}: its name must end in one of {', '.join(WRITERS)}")
+        raise TableError(f"{path} must end in {', '.join(WRITERS)}, or in / for a folder")
     if path.suffix.lower() == ".xlsx" and rows > XLSX_ROWS:
         raise TableError(f"a sheet holds {XLSX_ROWS:,} rows, not {rows:,}: write CSV or Parquet")
 

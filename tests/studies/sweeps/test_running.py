@@ -98,6 +98,8 @@ def test_a_command(tmp_path):
 
     results = mtc.sweep(say, {"word": ["007", "b"]})
     assert [path.read_text() for path in results.log] == ["007\n", "b\n"]
+    with pytest.raises(mtc.TableError, match=r"same\.txt"):
+        mtc.sweep(say, {"word": ["same", "same"]})
 
 
 def test_an_empty_table(powers):
