@@ -108,6 +108,7 @@ class Engine:
         if self._started is not None:
             raise RuntimeError("An engine runs once: make a new mtc.Engine().")
         arguments = self._arguments
+        verify = True if arguments["verify"] is None else arguments["verify"]
         with contextlib.ExitStack() as undo:
             trace = arguments["trace"]
             recorder = Recorder(None if trace is None else Path(trace), arguments["progress"])
@@ -115,11 +116,10 @@ class Engine:
             if arguments["journal"] is not None:
                 from mtc.engine.journal import Journal
 
-                journal = Journal(Path(arguments["journal"]))
+                journal = Journal(Path(arguments["journal"]), verify)
                 undo.callback(journal.close)
             pool = self._pool or self._open_pool()
             undo.pop_all()
-        verify = True if arguments["verify"] is None else arguments["verify"]
         settings = Settings(
             pool.kinds, verify, arguments["faults"], arguments["inline"], bool(journal)
         )

@@ -288,7 +288,7 @@ class Loop:
         for order in instructions.orders:
             order.directory = directory
             self._send(order)
-        try:
+        try:  # After the orders: a command is recorded only once its files are in place.
             for commit in instructions.commits:
                 assert self._journal is not None
                 self._journal.record(commit)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import weakref
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
+from mtc.language.claims import writers
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.language.intake import Intake
@@ -68,7 +70,11 @@ class Capture:
     def _capture(
         self, value: Any, key: Any, intake: Intake | None, shared: bool, futures: list[Future]
     ) -> Any:
+        writing: list[Future] = []  # The commands that write the paths in the value.
+
         def attach(item: Any) -> Any:
+            if intake and intake.claims and key is not None and isinstance(item, PurePath):
+                writing.extend(writers(intake, item))
             if isinstance(item, Future | FutureArray):
                 if not _is_usable(item, intake):
                     return Inline(pack(item.result()))
@@ -94,6 +100,8 @@ class Capture:
         except Exception as error:
             what = "its result" if key is None else describe_argument(key)
             raise TypeError(f"{self._task_name}: {what} can't be pickled: {error}") from error
+        if writing:
+            cell = cell._replace(attached=(*cell.attached, *(Link(f._ref) for f in writing)))
         if type(cell) is Packed and not cell.attached:
             self._remember(key, value, cell)
         return cell

@@ -117,10 +117,7 @@ class FunctionTask(TaskBase):
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature | None:
-        try:
-            return inspect.signature(self._function)
-        except ValueError:  # Some built-in functions have none.
-            return None
+        return _signature_of(self._function, follow_wrapped=True)
 
     @property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -159,8 +156,9 @@ class FunctionTask(TaskBase):
         task, forms = self._frozen.get()
         if (form := forms.get((positional, keywords))) is None:
             try:
-                if self._signature:
-                    self._signature.bind(*range(positional), **dict.fromkeys(keywords))
+                # A decorator may supply arguments itself, so its own signature is what counts.
+                if signature := _signature_of(self._function, follow_wrapped=False):
+                    signature.bind(*range(positional), **dict.fromkeys(keywords))
             except TypeError as error:
                 raise TypeError(f"{self.name}: {error}") from None
             builders = [build] * (positional + len(keywords))
@@ -230,6 +228,13 @@ class FunctionTask(TaskBase):
 
     def __reduce__(self) -> Any:
         return _Absent, (self.name,)
+
+
+def _signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except ValueError:  # Some built-in functions have none.
+        return None
 
 
 class _Absent:

@@ -155,6 +155,7 @@ class Crashed:
     call: int | None = None  # The call that it was in, if known.
     timed_out: bool = False
     killed: bool = False  # By a signal from outside, so perhaps not the call's doing.
+    in_call: bool = True  # Else it was starting, compiling or planning.
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 import random
 import threading
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -15,6 +17,8 @@ import xxhash
 
 from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
 from mtc.model.indexing import Array
+
+_REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
 # Immutable, so they need no freezing.
 ATOMS = frozenset(
@@ -121,6 +125,9 @@ class _Packer(cloudpickle.Pickler):
             return _attached, (len(self.attached) - 1,)
         if type(value) is np.ndarray and not value.flags.writeable:
             return value.copy().__reduce_ex__(5)  # Else it would come back read-only.
+        if type(value) is CodeType:
+            # cloudpickle may drop the file's name, which tracebacks and debuggers need.
+            return marshal.loads, (marshal.dumps(value, _REPEATABLE_MARSHAL),)
         if is_generator(value):
             self.draws = True
             return _generator, (cloudpickle.dumps(value),)

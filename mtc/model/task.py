@@ -36,6 +36,7 @@ class Task(NamedTuple):
     unfusable: str | None = None
     cores: int = 1
     gpu_share: float = 0.0
+    answered_for: bool = False  # An adapter hands its failures on, so none counts as unobserved.
 
     def verify(self, default: Verify) -> Verify:
         """How its calls are checked, given the engine's default for kernels."""

@@ -150,5 +150,11 @@ class WorkerProcess:
         )
         call = self._progress.call if certain else None
         return Crashed(
-            self.spec.device.name, cause, self._progress.order, call, self._timed_out, killed
+            self.spec.device.name,
+            cause,
+            self._progress.order,
+            call,
+            self._timed_out,
+            killed,
+            self._progress.call != NO_CALL,
         )

@@ -72,8 +72,10 @@ class Outcomes:
     def fail(self, errors: Mapping[int, Failure]) -> None:
         for call, failure in errors.items():
             if not failure.call:
-                failure.call = self._graph.entry_of(call).batch.describe(call)
-                self._roots.append(failure)
+                batch = self._graph.entry_of(call).batch
+                failure.call = batch.describe(call)
+                if not batch.task.answered_for:
+                    self._roots.append(failure)
         if len(self._roots) > self._next_pruning:
             self._roots = self.unobserved()
             self._next_pruning = 2 * len(self._roots) + 1024

@@ -19,7 +19,8 @@ from mtc.scheduler.graph import Graph
 from mtc.scheduler.outcomes import Outcomes
 
 RESTART_BUDGET = 10  # Calls of one task that may crash in a row before the rest are given up.
-_KILLS_TO_BLAME = 3  # A kill may come from outside, so one proves nothing.
+# A kill may come from outside, so one proves nothing, least of all between calls.
+_KILL_IN_CALL, _KILL_OUTSIDE, _KILLS_TO_BLAME = 8, 1, 24
 _SPLIT = 64
 
 
@@ -61,7 +62,7 @@ class Recovery:
             message = f"{described} ran for more than its timeout of {bundle.lane.timeout} s"
             self._outcomes.raised({call: Failure(TaskTimeout(message))})
             return
-        self._kills[call] += crash.killed
+        self._kills[call] += crash.killed * (_KILL_IN_CALL if crash.in_call else _KILL_OUTSIDE)
         if not bundle.lane.isolate or (crash.killed and self._kills[call] < _KILLS_TO_BLAME):
             self.isolate(bundle, ids)
             return

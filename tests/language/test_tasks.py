@@ -1,0 +1,214 @@
+"""Python tasks."""
+
+import collections
+import functools
+import os
+import random
+import threading
+import time
+import traceback
+
+import numpy as np
+import pytest
+
+import mtc
+from tests.scripts import eventually
+
+pytestmark = pytest.mark.usefixtures("cpu_engine")
+
+same = mtc.task(lambda x: x)
+SCALE = 2
+
+
+class Adder:
+    def __init__(self, by):
+        self.by = by
+
+    def __call__(self, x):
+        return x + self.by
+
+
+def test_any_callable_is_a_task():
+    offset = 10
+    callables = [abs, lambda x: x + offset, Adder(5), Adder(6).__call__, functools.partial(pow, 2)]
+    assert [mtc.task(function)(3).result() for function in callables] == [3, 13, 8, 9, 8]
+    assert mtc.task(os.getpid)().result() != os.getpid()
+
+
+def test_arguments_are_bound_as_python_binds_them():
+    @mtc.task
+    def describe(a, b=2, *rest, c=3, **more):
+        return a, b, rest, c, more
+
+    assert describe(1).result() == (1, 2, (), 3, {})
+    assert describe(1, 4, 5, c=same(6), d=7).result() == (1, 4, (5,), 6, {"d": 7})
+    assert describe.partial(a=0, c=[1]).map([8, 9]).result() == [
+        (0, b, (), [1], {}) for b in (8, 9)
+    ]
+    with pytest.raises(TypeError, match=r"describe.*'a'"):
+        describe(b=1)
+
+
+def test_futures_inside_containers_are_dependencies():
+    Pair = collections.namedtuple("Pair", "left right")
+    nested = {"list": [same(1), (same(2), Pair(same(3), 4))], "many": same.map([5, 6])}
+    assert same(nested).result() == {"list": [1, (2, Pair(3, 4))], "many": [5, 6]}
+    assert same.map([[same(1)], [2]]).result() == [[1], [2]]
+    assert mtc.task(sum)([same(x) for x in range(20_000)]).result() == sum(range(20_000))
+
+
+def test_an_exception_keeps_its_type_and_remote_traceback():
+    class Special(Exception):
+        def __init__(self, code, text):
+            super().__init__(f"{code}: {text}")
+            self.code = code
+
+    def inner():
+        raise Special(7, "far away") from OSError("cause")
+
+    error = mtc.task(lambda: inner())().exception()
+    assert (type(error), error.code, type(error.__cause__)) == (Special, 7, OSError)
+    assert 'raise Special(7, "far away")' in "".join(traceback.format_exception(error))
+    assert isinstance(mtc.task(lambda: exit(3))().exception(), SystemExit)
+
+
+def test_what_cannot_be_pickled_fails_its_own_call():
+    def throw():
+        raise ValueError(threading.Lock())
+
+    results = mtc.task(lambda x: threading.Lock() if x == 1 else x).map(range(3))
+    assert "result, a lock, can't be pickled" in str(results.exceptions()[1])
+    assert results[[0, 2]].result() == [0, 2]
+    assert "ValueError" in str(error := mtc.task(throw)().exception())
+    assert "can't be pickled" in str(error)
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match="argument 1 can't be pickled"):
+        same(lock)
+    with pytest.raises(TypeError, match="per_worker"):
+        mtc.task(lambda: lock)()
+
+
+def test_printed_output_reaches_the_user_before_the_result(capsys):
+    mtc.task(lambda: print("naïve", end=""), verify=True)().result()
+    mtc.task(lambda: os.write(2, b"raw"))().result()
+    assert tuple(capsys.readouterr()) == ("naïve", "raw")
+
+
+def test_workers_use_one_blas_thread():
+    assert mtc.task(os.getenv)("OPENBLAS_NUM_THREADS").result() == os.getenv(
+        "OPENBLAS_NUM_THREADS", "1"
+    )
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_changes_to_arguments_reach_no_other_call(size):
+    @mtc.task
+    def spoil(array, log):
+        array += 1
+        log.append(1)
+        return array[-1], len(log)
+
+    array, log = np.zeros(size), []
+    array.flags.writeable = False
+    source = same(array)
+    futures = [spoil(given, log) for given in (array, source, array, source)]
+    futures += spoil.partial(array=source, log=log).map(array=[source] * 3)
+    futures += spoil.map(np.zeros((3, size)), [log] * 3)
+    assert mtc.gather(futures).result() == [(1, 1)] * 10
+    assert not source.result().any()
+
+
+def test_arguments_and_captured_variables_are_taken_at_the_call():
+    global SCALE
+    settings, items, futures = {"offset": 0}, [], []
+    compute = mtc.task(lambda items: SCALE * len(items) + settings["offset"])
+    for SCALE in (1, 2, 3):  # noqa: B007
+        for settings["offset"] in (0, 100):
+            items.append(None)
+            futures.append(compute(items))
+    assert mtc.gather(futures).result() == [1, 102, 6, 108, 15, 118]
+
+
+@pytest.mark.parametrize(
+    "make", [np.random.default_rng, np.random.RandomState, random.Random], ids=lambda f: f.__name__
+)
+def test_a_captured_generator_never_repeats_its_draws(make):
+    rng = make(0)
+    captured, passed = mtc.task(lambda x: rng.random()), mtc.task(lambda x, rng: rng.random())
+    futures = [*captured.map(range(200)), *captured.options(verify=True).map(range(20))]
+    futures += [*passed.partial(rng=rng).map(range(200)), *(passed(0, rng) for _ in range(20))]
+    assert len(set(mtc.gather(futures).result())) == 440
+    assert [passed(0, make(1)).result() for _ in range(2)] == [make(1).random()] * 2
+
+
+def test_per_worker_builds_once_in_each_worker():
+    def load(size):
+        return [os.getpid(), time.monotonic_ns(), size]
+
+    seen = mtc.task(lambda x, table: tuple(table)).map(range(500), mtc.per_worker(load, 3)).result()
+    assert len(set(seen)) == len({pid for pid, _, _ in seen})
+
+
+def test_retries(tmp_path):
+    @mtc.task(retries=2)
+    def flaky(path, needed):
+        with path.open("a") as log:
+            log.write("x")
+        return 1 // (len(path.read_text()) >= needed)
+
+    assert same(flaky(same(tmp_path / "a"), 3)).result() == 1
+    assert isinstance(flaky(tmp_path / "b", 4).exception(), ZeroDivisionError)
+    assert (tmp_path / "b").read_text() == "xxx"
+
+
+def test_a_timeout_counts_one_calls_own_time():
+    results = mtc.task(time.sleep, timeout=0.5).map([0.15] * 8 + [600, 0])
+    assert list(errors := results.exceptions()) == [8]
+    assert isinstance(errors[8], mtc.TaskTimeout)
+
+
+def test_a_slow_call_holds_up_nothing_in_its_bundle(tmp_path):
+    wait_if = mtc.task(lambda x, path: x == 5000 and eventually(path.exists))
+    wait_if.map(range(3000), tmp_path).result()
+    results = wait_if.map(range(10_000), tmp_path / "open")
+    assert not any(results[np.arange(10_000) != 5000].result(timeout=20))
+    (tmp_path / "open").touch()
+    assert results[5000].result()
+
+
+def test_verified_functions_survive_flipped_bits():
+    compute = mtc.task(lambda x: {"name": str(x), "values": np.arange(3.0) * x}, verify=True)
+    double = mtc.task(lambda x: 2 * x, verify=True)
+    with mtc.Engine(gpus=0, cpus=2, faults=mtc.Faults(0.05)) as engine:
+        tables, x = compute.map(range(500)), 1
+        for _ in range(200):
+            x = same(double(double(x)))
+        assert x.result() == 4**200
+        assert [(t["name"], t["values"][1]) for t in tables.result()] == [
+            (str(i), i) for i in range(500)
+        ]
+        assert isinstance(mtc.task(os.urandom, verify=True)(8).exception(), mtc.Disagreement)
+    assert engine.report().mismatches > 30
+
+
+def test_a_tolerance_applies_inside_python_results():
+    noisy = mtc.task(lambda: ("x", [1 + 1e-9 * random.random(), np.nan]), verify=True)
+    assert noisy.options(tolerance=1e-6)().result()[1][0] == pytest.approx(1)
+    assert isinstance(noisy.options(tolerance=1e-15)().exception(), mtc.Disagreement)
+
+
+def test_a_task_that_calls_a_task_is_told_about_flows():
+    assert "@mtc.flow" in str(mtc.task(lambda: same(1))().exception())
+    assert "@mtc.flow" in str(mtc.task(lambda: mtc.task(abs)(1))().exception())
+
+
+def test_tasks_follow_the_scripts_working_directory(tmp_path, monkeypatch):
+    same(1).result()
+    monkeypatch.chdir(tmp_path)
+    assert mtc.task(os.getcwd)().result() == str(tmp_path)
+
+
+def test_inline_tasks_run_in_this_process():
+    with mtc.Engine(gpus=0, inline=True):
+        assert same([mtc.task(os.getpid)()]).result() == [os.getpid()]
+        assert isinstance(mtc.task(lambda: 1 / 0)().exception(), ZeroDivisionError)
