@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph, cull
 from dask.core import flatten
@@ -104,7 +104,7 @@ class _Submission:
         return value.value if isinstance(value, DataNode) else value
 
 
-def _is_plain(node: GraphNode) -> bool:
+def _is_plain(node: GraphNode) -> TypeGuard[Task]:
     """Whether it is one call of a function, whose arguments are data or other nodes' values."""
     if type(node) is not Task or node.has_subgraph() or len(node.args) > _MOST_ARGUMENTS:
         return False

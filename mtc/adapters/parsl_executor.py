@@ -48,7 +48,8 @@ class ParslExecutor(base.ParslExecutor):
             self._ending.enter_context(self.engine)
         self._ending.enter_context(self._executor)
 
-    def submit(
+    # Positional only, since an app may have parameters of these names.
+    def submit(  # type: ignore[override]
         self,
         func: Callable[..., Any],
         resource_specification: dict[str, Any],

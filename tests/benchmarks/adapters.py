@@ -6,8 +6,8 @@ import functools
 
 import mtc
 from tests.benchmarks import peers
+from tests.benchmarks.functions import blend, identity, increment
 from tests.benchmarks.harness import Row, agree, rate, timed
-from tests.benchmarks.workloads import blend, identity, increment
 
 TARGET = 2
 

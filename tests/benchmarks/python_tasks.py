@@ -7,8 +7,8 @@ import numpy as np
 
 import mtc
 from tests.benchmarks import peers
+from tests.benchmarks.functions import blend, bump_first, identity, increment, spin
 from tests.benchmarks.harness import Row, agree, rate, timed
-from tests.benchmarks.workloads import blend, bump_first, identity, increment, spin
 
 WIDTH = 64
 POOL = "ProcessPoolExecutor.submit"
