@@ -86,7 +86,7 @@ def _source(device: str, program: Program, parameter_count: int, wrapper: str) -
             program.text,
             '#line 1 "<wrapper>"',
             f"#include <{device}/after.h>",
-            *aliases,
+            *(f'#line 1 "<name>"\n{alias}' for alias in aliases),
             '#line 1 "<wrapper>"',
             wrapper,
             "",

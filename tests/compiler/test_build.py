@@ -146,6 +146,27 @@ def test_a_grid_of_millions_of_blocks():
     assert out.tolist() == [6_000_000, 2_999_999]
 
 
+def test_special_functions_on_the_cpu():
+    special = pytest.importorskip("scipy.special")
+    expected = {
+        "erfinv(x)": special.erfinv,
+        "erfcinv(x * x * x)": lambda x: special.erfcinv(x * x * x),
+        "normcdfinv(x)": special.ndtri,
+        "erfcx(30 * x - 3)": lambda x: special.erfcx(30 * x - 3),
+        "cyl_bessel_i0(50 * x)": lambda x: special.i0(50 * x),
+        "cyl_bessel_i1(-9 * x)": lambda x: special.i1(-9 * x),
+        "j1(x) + y0(x)": lambda x: special.j1(x) + special.y0(x),
+        "cospi(-7 * x)": lambda x: special.cosdg(-7 * x * 180),
+        "ldexp(fma(x, 2, 1), 3)": lambda x: (2 * x + 1) * 8,
+    }
+    stores = "".join(f"*out++ = {call};" for call in expected)
+    kernel = OnCpu(describe(f"__global__ void k(double x, double* out) {{ {stores} }}"))
+    out = np.zeros(len(expected))
+    for x in [0, 1e-100, 1e-9, 0.01, 0.3, 0.5, 0.8, 1 - 1e-9, 1]:
+        kernel(x, out)
+        np.testing.assert_allclose(out, [function(x) for function in expected.values()], rtol=1e-12)
+
+
 def test_directed_rounding_on_the_cpu():
     kernel = OnCpu(
         describe("""__global__ void k(float one, float* out) {

@@ -18,7 +18,9 @@ namespace cooperative_groups {
 
 namespace details {
 __device__ inline unsigned volume(dim3 size) { return size.x * size.y * size.z; }
-__device__ inline unsigned flat(dim3 at, dim3 size) { return at.x + size.x * (at.y + size.y * at.z); }
+__device__ inline unsigned flat(dim3 at, dim3 size) {
+  return at.x + size.x * (at.y + size.y * at.z);
+}
 // AMD's built-in variables are not structs, so they are copied member by member.
 #define MTC_DIM3(variable) dim3(variable.x, variable.y, variable.z)
 __device__ inline unsigned rank() { return flat(MTC_DIM3(threadIdx), MTC_DIM3(blockDim)); }
@@ -138,12 +140,17 @@ __device__ inline coalesced_group binary_partition(const coalesced_group& parent
   unsigned chosen = parent.agreeing(side);
   return {{side ? chosen : parent.lanes & ~chosen, side, 2}};
 }
-template <class T> __device__ coalesced_group labeled_partition(const coalesced_group& parent, T label) {
+template <class T>
+__device__ coalesced_group labeled_partition(const coalesced_group& parent, T label) {
   return {{__match_any_sync(parent.lanes, label)}};
 }
 
-template <class Group> __device__ void sync(const Group& group MTC_PLACE) { group.sync(MTC_PASS_PLACE); }
-template <class Group> __device__ auto thread_rank(const Group& group) { return group.thread_rank(); }
+template <class Group> __device__ void sync(const Group& group MTC_PLACE) {
+  group.sync(MTC_PASS_PLACE);
+}
+template <class Group> __device__ auto thread_rank(const Group& group) {
+  return group.thread_rank();
+}
 template <class Group> __device__ auto group_size(const Group& group) { return group.size(); }
 
 #define MTC_OPERATION(name, expression) \

@@ -66,12 +66,12 @@ template <class T> constexpr bool is_function = !is_const<const T>;  // And refe
 template <class T> struct Member {};
 template <class T, class Owner> struct Member<T Owner::*> : Enable<!is_function<T>, T> {};
 
-#define MTC_FIELD_READER(number, name)                                          \
-  template <class T, class M = typename Member<decltype(&T::name)>::type>       \
-  __device__ constexpr void field_##number(Numbers& out, int) {                 \
-    out.add(number, MTC_OFFSET(T, name));                                       \
-    describe<Plain<M>>(out);                                                    \
-  }                                                                             \
+#define MTC_FIELD_READER(number, name)                                    \
+  template <class T, class M = typename Member<decltype(&T::name)>::type> \
+  __device__ constexpr void field_##number(Numbers& out, int) {           \
+    out.add(number, MTC_OFFSET(T, name));                                 \
+    describe<Plain<M>>(out);                                              \
+  }                                                                       \
   template <class T> __device__ constexpr void field_##number(Numbers&, long) {}
 MTC_FIELDS(MTC_FIELD_READER)
 

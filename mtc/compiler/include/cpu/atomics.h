@@ -12,15 +12,15 @@ template <class T> inline void note_float_atomic() {
 
 }  // namespace mtc
 
-#define MTC_ATOMIC_SCOPE(name, ...)                                        \
-  template <class T> inline T name(T* address, mtc::Plain<T> value) {      \
-    T old = *address;                                                      \
-    *address = (__VA_ARGS__);                                              \
-    return old;                                                            \
+#define MTC_ATOMIC_SCOPE(name, ...)                                   \
+  template <class T> inline T name(T* address, mtc::Plain<T> value) { \
+    T old = *address;                                                 \
+    *address = (__VA_ARGS__);                                         \
+    return old;                                                       \
   }
-#define MTC_ATOMIC(name, ...)                  \
-  MTC_ATOMIC_SCOPE(name, __VA_ARGS__)          \
-  MTC_ATOMIC_SCOPE(name##_block, __VA_ARGS__)  \
+#define MTC_ATOMIC(name, ...)                 \
+  MTC_ATOMIC_SCOPE(name, __VA_ARGS__)         \
+  MTC_ATOMIC_SCOPE(name##_block, __VA_ARGS__) \
   MTC_ATOMIC_SCOPE(name##_system, __VA_ARGS__)
 
 MTC_ATOMIC(atomicAdd, mtc::note_float_atomic<T>(), old + value)

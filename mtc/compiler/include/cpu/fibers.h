@@ -47,7 +47,7 @@ static struct Team {
   bool failed;
 } team;
 
-#define MTC_FOR_LANES(lane, mask)                                                \
+#define MTC_FOR_LANES(lane, mask)                                              \
   for (unsigned rest = mask, lane; rest && (lane = __builtin_ctz(rest), true); \
        rest &= rest - 1)
 

@@ -55,38 +55,39 @@ template <Rounding mode, class T> inline T multiply_add(T x, T y, T z) {
   if constexpr (mode == rn) return nearest;
   // The exact error of a fused multiply-add, after Boldo and Muller.
   T high = x * y, low = fma(x, y, -high), inner = z + low, outer = high + inner;
-  return directed<mode>(nearest, (outer - nearest) + error_of_sum(high, inner) + error_of_sum(z, low));
+  T excess = (outer - nearest) + error_of_sum(high, inner) + error_of_sum(z, low);
+  return directed<mode>(nearest, excess);
 }
 
 }  // namespace mtc
 
-#define MTC_ROUNDED_ARITHMETIC(T, letter, mode)                                                  \
-  MTC_BUILTIN T __##letter##add_##mode(T x, T y) { return mtc::sum<mtc::mode>(x, y); }           \
-  MTC_BUILTIN T __##letter##sub_##mode(T x, T y) { return mtc::sum<mtc::mode>(x, -y); }          \
-  MTC_BUILTIN T __##letter##mul_##mode(T x, T y) { return mtc::product<mtc::mode>(x, y); }       \
-  MTC_BUILTIN T __##letter##div_##mode(T x, T y) { return mtc::quotient<mtc::mode>(x, y); }      \
-  MTC_BUILTIN T __##letter##rcp_##mode(T x) { return mtc::quotient<mtc::mode>(T(1), x); }        \
+#define MTC_ROUNDED_ARITHMETIC(T, letter, mode)                                             \
+  MTC_BUILTIN T __##letter##add_##mode(T x, T y) { return mtc::sum<mtc::mode>(x, y); }      \
+  MTC_BUILTIN T __##letter##sub_##mode(T x, T y) { return mtc::sum<mtc::mode>(x, -y); }     \
+  MTC_BUILTIN T __##letter##mul_##mode(T x, T y) { return mtc::product<mtc::mode>(x, y); }  \
+  MTC_BUILTIN T __##letter##div_##mode(T x, T y) { return mtc::quotient<mtc::mode>(x, y); } \
+  MTC_BUILTIN T __##letter##rcp_##mode(T x) { return mtc::quotient<mtc::mode>(T(1), x); }   \
   MTC_BUILTIN T __##letter##sqrt_##mode(T x) { return mtc::root<mtc::mode>(x); }
 
-#define MTC_ROUNDED_CONVERSIONS(name, I, mode, to_whole)                                            \
-  MTC_BUILTIN I __float2##name##_##mode(float x) { return mtc::saturated<I>(to_whole(x)); }         \
-  MTC_BUILTIN I __double2##name##_##mode(double x) { return mtc::saturated<I>(to_whole(x)); }       \
-  MTC_BUILTIN float __##name##2float_##mode(I x) { return mtc::narrowed<mtc::mode, float>(x); }     \
+#define MTC_ROUNDED_CONVERSIONS(name, I, mode, to_whole)                                        \
+  MTC_BUILTIN I __float2##name##_##mode(float x) { return mtc::saturated<I>(to_whole(x)); }     \
+  MTC_BUILTIN I __double2##name##_##mode(double x) { return mtc::saturated<I>(to_whole(x)); }   \
+  MTC_BUILTIN float __##name##2float_##mode(I x) { return mtc::narrowed<mtc::mode, float>(x); } \
   MTC_BUILTIN double __##name##2double_##mode(I x) { return mtc::narrowed<mtc::mode, double>(x); }
 
-#define MTC_ROUNDED(mode, to_whole)                                                        \
-  MTC_ROUNDED_ARITHMETIC(float, f, mode)                                                   \
-  MTC_ROUNDED_ARITHMETIC(double, d, mode)                                                  \
-  MTC_ROUNDED_CONVERSIONS(int, int, mode, to_whole)                                        \
-  MTC_ROUNDED_CONVERSIONS(uint, unsigned, mode, to_whole)                                  \
-  MTC_ROUNDED_CONVERSIONS(ll, long long, mode, to_whole)                                   \
-  MTC_ROUNDED_CONVERSIONS(ull, unsigned long long, mode, to_whole)                         \
+#define MTC_ROUNDED(mode, to_whole)                                                                \
+  MTC_ROUNDED_ARITHMETIC(float, f, mode)                                                           \
+  MTC_ROUNDED_ARITHMETIC(double, d, mode)                                                          \
+  MTC_ROUNDED_CONVERSIONS(int, int, mode, to_whole)                                                \
+  MTC_ROUNDED_CONVERSIONS(uint, unsigned, mode, to_whole)                                          \
+  MTC_ROUNDED_CONVERSIONS(ll, long long, mode, to_whole)                                           \
+  MTC_ROUNDED_CONVERSIONS(ull, unsigned long long, mode, to_whole)                                 \
   MTC_BUILTIN float __double2float_##mode(double x) { return mtc::narrowed<mtc::mode, float>(x); } \
-  MTC_BUILTIN float __fmaf_##mode(float x, float y, float z) {                             \
-    return mtc::multiply_add<mtc::mode>(x, y, z);                                          \
-  }                                                                                        \
-  MTC_BUILTIN double __fma_##mode(double x, double y, double z) {                          \
-    return mtc::multiply_add<mtc::mode>(x, y, z);                                          \
+  MTC_BUILTIN float __fmaf_##mode(float x, float y, float z) {                                     \
+    return mtc::multiply_add<mtc::mode>(x, y, z);                                                  \
+  }                                                                                                \
+  MTC_BUILTIN double __fma_##mode(double x, double y, double z) {                                  \
+    return mtc::multiply_add<mtc::mode>(x, y, z);                                                  \
   }
 MTC_ROUNDED(rn, rint)
 MTC_ROUNDED(rz, trunc)
@@ -140,7 +141,9 @@ MTC_BUILTIN int __rhadd(int x, int y) { return ((long long)x + y + 1) >> 1; }
 MTC_BUILTIN unsigned __uhadd(unsigned x, unsigned y) { return ((long long)x + y) >> 1; }
 MTC_BUILTIN unsigned __urhadd(unsigned x, unsigned y) { return ((long long)x + y + 1) >> 1; }
 MTC_BUILTIN unsigned __sad(int x, int y, unsigned z) { return llabs((long long)x - y) + z; }
-MTC_BUILTIN unsigned __usad(unsigned x, unsigned y, unsigned z) { return llabs((long long)x - y) + z; }
+MTC_BUILTIN unsigned __usad(unsigned x, unsigned y, unsigned z) {
+  return llabs((long long)x - y) + z;
+}
 
 MTC_BUILTIN unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) >> min(shift, 32u);
@@ -161,12 +164,12 @@ MTC_BUILTIN unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
   return result;
 }
 
-#define MTC_DOT(T, Packed)                                                                   \
-  MTC_BUILTIN T __dp4a(Packed a, Packed b, T sum) {                                          \
-    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;                              \
-  }                                                                                          \
-  MTC_BUILTIN T __dp4a(T a, T b, T sum) {                                                    \
-    return __dp4a(mtc::bits_as<Packed>(a), mtc::bits_as<Packed>(b), sum);                    \
+#define MTC_DOT(T, Packed)                                                \
+  MTC_BUILTIN T __dp4a(Packed a, Packed b, T sum) {                       \
+    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;           \
+  }                                                                       \
+  MTC_BUILTIN T __dp4a(T a, T b, T sum) {                                 \
+    return __dp4a(mtc::bits_as<Packed>(a), mtc::bits_as<Packed>(b), sum); \
   }
 MTC_DOT(int, char4)
 MTC_DOT(unsigned, uchar4)

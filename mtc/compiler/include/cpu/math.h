@@ -7,14 +7,16 @@ template <class T> constexpr bool is_number = is_real<T> || is_integer<T> || __i
 template <class R, class... T> using IfNumbers = If<(is_number<T> && ...), R>;
 }  // namespace mtc
 
-// `name` for double, and `name` and `namef` for float. `expression` is in x, of type T.
-#define MTC_UNARY_AS(name, in_float, in_double)                                                    \
-  MTC_BUILTIN float name##f(float x) { return in_float; }                                          \
-  MTC_BUILTIN float name(float x) { return in_float; }                                             \
-  MTC_BUILTIN double name(double x) { return in_double; }                                          \
-  template <class T> inline mtc::If<mtc::is_integer<T>, double> name(T x) { return name((double)x); }
+// `name` for double, and `name` and `namef` for float.
+#define MTC_UNARY_AS(name, in_float, in_double)                             \
+  MTC_BUILTIN float name##f(float x) { return in_float; }                   \
+  MTC_BUILTIN float name(float x) { return in_float; }                      \
+  MTC_BUILTIN double name(double x) { return in_double; }                   \
+  template <class T> inline mtc::If<mtc::is_integer<T>, double> name(T x) { \
+    return name((double)x);                                                 \
+  }
 #define MTC_UNARY(name) MTC_UNARY_AS(name, __builtin_##name##f(x), __builtin_##name(x))
-#define MTC_DERIVED(name, expression) \
+#define MTC_DERIVED(name, expression)                            \
   MTC_BUILTIN double mtc_##name(double x) { return expression; } \
   MTC_UNARY_AS(name, mtc_##name(x), mtc_##name(x))
 
@@ -25,13 +27,13 @@ MTC_UNARY(sin) MTC_UNARY(cos) MTC_UNARY(tan) MTC_UNARY(asin) MTC_UNARY(acos) MTC
 MTC_UNARY(sinh) MTC_UNARY(cosh) MTC_UNARY(tanh) MTC_UNARY(asinh) MTC_UNARY(acosh) MTC_UNARY(atanh)
 MTC_UNARY(erf) MTC_UNARY(erfc) MTC_UNARY(tgamma) MTC_UNARY(lgamma)
 
-#define MTC_BINARY_AS(name, in_float, in_double)                                       \
-  MTC_BUILTIN float name##f(float x, float y) { return in_float; }                     \
-  MTC_BUILTIN float name(float x, float y) { return in_float; }                        \
-  MTC_BUILTIN double name(double x, double y) { return in_double; }                    \
-  template <class A, class B> inline mtc::IfNumbers<double, A, B> name(A a, B b) {     \
-    double x = a, y = b;                                                               \
-    return in_double;                                                                  \
+#define MTC_BINARY_AS(name, in_float, in_double)                                   \
+  MTC_BUILTIN float name##f(float x, float y) { return in_float; }                 \
+  MTC_BUILTIN float name(float x, float y) { return in_float; }                    \
+  MTC_BUILTIN double name(double x, double y) { return in_double; }                \
+  template <class A, class B> inline mtc::IfNumbers<double, A, B> name(A a, B b) { \
+    double x = a, y = b;                                                           \
+    return in_double;                                                              \
   }
 #define MTC_BINARY(name) MTC_BINARY_AS(name, __builtin_##name##f(x, y), __builtin_##name(x, y))
 
@@ -44,20 +46,21 @@ MTC_BINARY_AS(rhypot, 1 / hypotf(x, y), 1 / __builtin_hypot(x, y))
 MTC_BUILTIN float pow(float x, int y) { return __builtin_powf(x, y); }
 
 MTC_BUILTIN float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
-template <class A, class B, class C> inline auto fma(A x, B y, C z) -> mtc::IfNumbers<decltype(x * y + z + 0.f), A, B, C> {
-  if constexpr (mtc::same<decltype(x * y + z + 0.f), float>) return __builtin_fmaf(x, y, z);
+template <class A, class B, class C, class R = decltype(A() * B() + C() + 0.f)>
+inline mtc::IfNumbers<R, A, B, C> fma(A x, B y, C z) {
+  if constexpr (mtc::same<R, float>) return __builtin_fmaf(x, y, z);
   return __builtin_fma(x, y, z);
 }
 
-#define MTC_EXTREME(name, op)                                                                     \
-  template <class A, class B, class R = decltype(A() + B())>                                      \
-  constexpr mtc::IfNumbers<R, A, B> name(A a, B b) {                                              \
-    return (R)b op (R)a || a != a ? b : a;                                                        \
-  }                                                                                               \
-  MTC_BUILTIN unsigned u##name(unsigned a, unsigned b) { return name(a, b); }                     \
-  MTC_BUILTIN long long ll##name(long long a, long long b) { return name(a, b); }                 \
-  MTC_BUILTIN unsigned long long ull##name(unsigned long long a, unsigned long long b) {          \
-    return name(a, b);                                                                            \
+#define MTC_EXTREME(name, op)                                                            \
+  template <class A, class B, class R = decltype(A() + B())>                             \
+  constexpr mtc::IfNumbers<R, A, B> name(A a, B b) {                                     \
+    return (R)b op (R)a || a != a ? b : a;                                               \
+  }                                                                                      \
+  MTC_BUILTIN unsigned u##name(unsigned a, unsigned b) { return name(a, b); }            \
+  MTC_BUILTIN long long ll##name(long long a, long long b) { return name(a, b); }        \
+  MTC_BUILTIN unsigned long long ull##name(unsigned long long a, unsigned long long b) { \
+    return name(a, b);                                                                   \
   }
 MTC_EXTREME(min, <)
 MTC_EXTREME(max, >)
@@ -70,17 +73,17 @@ MTC_BUILTIN double abs(double x) { return __builtin_fabs(x); }
 MTC_BUILTIN long labs(long x) { return __builtin_labs(x); }
 MTC_BUILTIN long long llabs(long long x) { return __builtin_llabs(x); }
 
-#define MTC_TEST(name)                                           \
+#define MTC_TEST(name) \
   template <class T> inline mtc::IfNumbers<bool, T> name(T x) { return __builtin_##name(x + 0.f); }
 MTC_TEST(isnan) MTC_TEST(isinf) MTC_TEST(isfinite) MTC_TEST(signbit)
 
 // Functions whose signatures differ only in T, which is float or double.
-#define MTC_BOTH(R, name, parameters, arguments)                                                \
-  template <class T = float> inline R name##f parameters(float) {                               \
-    return __builtin_##name##f arguments;                                                       \
-  }                                                                                             \
-  template <class T = float> inline R name parameters(float) { return __builtin_##name##f arguments; } \
-  template <class T = double> inline R name parameters(double) { return __builtin_##name arguments; }
+#define MTC_ONE_OF_BOTH(Real, R, name, builtin, parameters, arguments) \
+  template <class T = Real> inline R name parameters(Real) { return __builtin_##builtin arguments; }
+#define MTC_BOTH(R, name, parameters, arguments)                     \
+  MTC_ONE_OF_BOTH(float, R, name##f, name##f, parameters, arguments) \
+  MTC_ONE_OF_BOTH(float, R, name, name##f, parameters, arguments)    \
+  MTC_ONE_OF_BOTH(double, R, name, name, parameters, arguments)
 #define MTC_ALONE(T) (T x)
 #define MTC_WITH_INT(T) (T x, int y)
 #define MTC_WITH_INT_POINTER(T) (T x, int* y)
@@ -122,6 +125,11 @@ MTC_BUILTIN double scaled_erfc(double x) {
   return 1 / (root_pi * fraction);
 }
 
+// A step of Newton's method towards erf(x) = y, where erfc has too few digits.
+MTC_BUILTIN double refine_near_zero(double x, double y) {
+  return x - (__builtin_erf(x) - y) * __builtin_exp(x * x) * root_pi / 2;
+}
+
 // Newton's method on log erfc, which is concave, so it converges from any start.
 MTC_BUILTIN double inverse_erfc(double y) {
   if (y > 1) return -inverse_erfc(2 - y);
@@ -131,13 +139,12 @@ MTC_BUILTIN double inverse_erfc(double y) {
     double scaled = scaled_erfc(x);
     x += (__builtin_log(scaled) - x * x - target) * scaled * root_pi / 2;
   }
-  return x;
+  return y > 0.5 ? refine_near_zero(x, 1 - y) : x;
 }
 
 MTC_BUILTIN double inverse_erf(double y) {
   double size = __builtin_fabs(y), x = inverse_erfc(1 - size);
-  if (size < 0.5) x -= (__builtin_erf(x) - size) * __builtin_exp(x * x) * root_pi / 2;
-  return __builtin_copysign(x, y);
+  return __builtin_copysign(size < 0.5 ? refine_near_zero(x, size) : x, y);
 }
 
 MTC_BUILTIN double modified_bessel(int order, double x) {

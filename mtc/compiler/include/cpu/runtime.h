@@ -45,7 +45,8 @@ alignas(1024) static char dynamic_shared[most_shared_bytes];
 struct Place {
   const char* file;
   int line;
-  Place(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
+  Place(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+      : file(file), line(line) {}
 };
 
 static char fault[1024];
@@ -55,7 +56,8 @@ static inline const char* fault_text() { return fault; }
 static inline void abandon_grid();
 
 __attribute__((cold)) static inline void fail(Place place, const char* what, const char* detail) {
-  __builtin_snprintf(fault, sizeof fault, "%s:%d: %s%s, in thread (%u, %u, %u) of block (%u, %u, %u)",
+  __builtin_snprintf(fault, sizeof fault,
+                     "%s:%d: %s%s, in thread (%u, %u, %u) of block (%u, %u, %u)",
                      place.file, place.line, what, detail, threadIdx.x, threadIdx.y, threadIdx.z,
                      blockIdx.x, blockIdx.y, blockIdx.z);
   abandon_grid();
@@ -75,9 +77,9 @@ static inline bool begin_grid(dim3 grid, dim3 block, unsigned shared_bytes) {
 }
 
 // Sets `index` to each point of `size` in turn, x fastest.
-#define MTC_FOR_EACH(index, size)          \
-  for (unsigned z = 0; z < size.z; ++z)    \
-    for (unsigned y = 0; y < size.y; ++y)  \
+#define MTC_FOR_EACH(index, size)           \
+  for (unsigned z = 0; z < size.z; ++z)     \
+    for (unsigned y = 0; y < size.y; ++y)   \
       for (unsigned x = 0; x < size.x; ++x) \
         if (index.x = x, index.y = y, index.z = z, true)
 
@@ -97,7 +99,9 @@ MTC_BUILTIN void __brkpt(mtc::Place place = {}) { mtc::fail(place, "__brkpt was 
 
 MTC_BUILTIN void* malloc(size_t bytes) { return __builtin_malloc(bytes); }
 MTC_BUILTIN void free(void* memory) { __builtin_free(memory); }
-MTC_BUILTIN void* memcpy(void* to, const void* from, size_t n) { return __builtin_memcpy(to, from, n); }
+MTC_BUILTIN void* memcpy(void* to, const void* from, size_t n) {
+  return __builtin_memcpy(to, from, n);
+}
 MTC_BUILTIN void* memset(void* to, int byte, size_t n) { return __builtin_memset(to, byte, n); }
 
 #ifdef __APPLE__

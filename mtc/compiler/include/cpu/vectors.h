@@ -1,14 +1,14 @@
 // Vector types, with the sizes and alignments that they have on a GPU.
 #pragma once
 
-#define MTC_VECTOR_TYPES(name, T)                                                        \
-  struct name##1 { T x; };                                                               \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                     \
-  struct name##3 { T x, y, z; };                                                         \
-  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };          \
-  MTC_BUILTIN constexpr name##1 make_##name##1(T x) { return {x}; }                      \
-  MTC_BUILTIN constexpr name##2 make_##name##2(T x, T y) { return {x, y}; }              \
-  MTC_BUILTIN constexpr name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }      \
+#define MTC_VECTOR_TYPES(name, T)                                                   \
+  struct name##1 { T x; };                                                          \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                \
+  struct name##3 { T x, y, z; };                                                    \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };     \
+  MTC_BUILTIN constexpr name##1 make_##name##1(T x) { return {x}; }                 \
+  MTC_BUILTIN constexpr name##2 make_##name##2(T x, T y) { return {x, y}; }         \
+  MTC_BUILTIN constexpr name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; } \
   MTC_BUILTIN constexpr name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 
 MTC_VECTOR_TYPES(char, signed char)

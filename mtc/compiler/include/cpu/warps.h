@@ -8,7 +8,9 @@ MTC_BUILTIN int __syncthreads_count(int vote, MTC_HERE) {
   mtc::barrier(vote, place);
   return mtc::team.last_votes;
 }
-MTC_BUILTIN int __syncthreads_or(int vote, MTC_HERE) { return __syncthreads_count(vote, place) > 0; }
+MTC_BUILTIN int __syncthreads_or(int vote, MTC_HERE) {
+  return __syncthreads_count(vote, place) > 0;
+}
 MTC_BUILTIN int __syncthreads_and(int vote, MTC_HERE) { return !__syncthreads_or(!vote, place); }
 
 namespace mtc {
@@ -30,7 +32,9 @@ inline void count_votes(Thread* lanes, unsigned members) {
 inline void find_equals(Thread* lanes, unsigned members) {
   MTC_FOR_LANES(lane, members) {
     unsigned equals = 0;
-    MTC_FOR_LANES(other, members) equals |= unsigned(lanes[other].value == lanes[lane].value) << other;
+    MTC_FOR_LANES(other, members) {
+      equals |= unsigned(lanes[other].value == lanes[lane].value) << other;
+    }
     lanes[lane].result = equals;
   }
 }
@@ -58,14 +62,14 @@ template <class T> struct InStep {
   T& target;
   Place place;
 
-#define MTC_ASSIGN_IN_STEP(op)                           \
-  template <class V> Plain<T> operator op(V value) {     \
-    Plain<T> updated = const_cast<Plain<T>&>(target);    \
-    updated op value;                                    \
-    fall_into_step(place);                               \
-    const_cast<Plain<T>&>(target) = updated;             \
-    fall_into_step(place);                               \
-    return updated;                                      \
+#define MTC_ASSIGN_IN_STEP(op)                        \
+  template <class V> Plain<T> operator op(V value) {  \
+    Plain<T> updated = const_cast<Plain<T>&>(target); \
+    updated op value;                                 \
+    fall_into_step(place);                            \
+    const_cast<Plain<T>&>(target) = updated;          \
+    fall_into_step(place);                            \
+    return updated;                                   \
   }
   MTC_ASSIGN_IN_STEP(=) MTC_ASSIGN_IN_STEP(+=) MTC_ASSIGN_IN_STEP(-=) MTC_ASSIGN_IN_STEP(*=)
   MTC_ASSIGN_IN_STEP(/=) MTC_ASSIGN_IN_STEP(%=) MTC_ASSIGN_IN_STEP(&=) MTC_ASSIGN_IN_STEP(|=)
@@ -97,13 +101,13 @@ template <class T> unsigned __match_all_sync(unsigned mask, T value, int* all_eq
   return *all_equal ? mask : 0;
 }
 
-#define MTC_SHUFFLE(name, source)                                                                 \
+#define MTC_SHUFFLE(name, source)                                                                \
   template <class T> T name##_sync(unsigned mask, T value, int step, int width = 32, MTC_HERE) { \
-    int lane = mtc::lane_id(), rank = lane & (width - 1);                                         \
-    return mtc::shuffle(mask, value, source, place);                                              \
-  }                                                                                               \
-  template <class T> T name(T value, int step, int width = 32, MTC_HERE) {                        \
-    return name##_sync(__activemask(place), value, step, width, place);                           \
+    int lane = mtc::lane_id(), rank = lane & (width - 1);                                        \
+    return mtc::shuffle(mask, value, source, place);                                             \
+  }                                                                                              \
+  template <class T> T name(T value, int step, int width = 32, MTC_HERE) {                       \
+    return name##_sync(__activemask(place), value, step, width, place);                          \
   }
 MTC_SHUFFLE(__shfl, mtc::lane_in_group(step & (width - 1), width))
 MTC_SHUFFLE(__shfl_up, mtc::lane_in_group(rank - (step & 31), width))
@@ -114,18 +118,18 @@ MTC_SHUFFLE(__shfl_xor, (lane ^ (step & 31)) < (lane & -width) + width ? lane ^ 
 #define __any(vote) __any_sync(__activemask(), vote)
 #define __all(vote) __all_sync(__activemask(), vote)
 
-#define MTC_WARP_REDUCTION(name, combined)                                                   \
-  template <class T> auto __reduce_##name##_sync(unsigned mask, T value, MTC_HERE) {         \
-    using Word = decltype(+value);                                                           \
-    auto combine = [](mtc::Thread* lanes, unsigned members) {                                \
-      Word a = lanes[__builtin_ctz(members)].value;                                          \
-      MTC_FOR_LANES(lane, members & (members - 1)) {                                         \
-        Word b = lanes[lane].value;                                                          \
-        a = combined;                                                                        \
-      }                                                                                      \
-      MTC_FOR_LANES(lane, members) lanes[lane].result = a;                                   \
-    };                                                                                       \
-    return (Word)mtc::exchange(mask, value, 0, combine, place);                              \
+#define MTC_WARP_REDUCTION(name, combined)                                           \
+  template <class T> auto __reduce_##name##_sync(unsigned mask, T value, MTC_HERE) { \
+    using Word = decltype(+value);                                                   \
+    auto combine = [](mtc::Thread* lanes, unsigned members) {                        \
+      Word a = lanes[__builtin_ctz(members)].value;                                  \
+      MTC_FOR_LANES(lane, members & (members - 1)) {                                 \
+        Word b = lanes[lane].value;                                                  \
+        a = combined;                                                                \
+      }                                                                              \
+      MTC_FOR_LANES(lane, members) lanes[lane].result = a;                           \
+    };                                                                               \
+    return (Word)mtc::exchange(mask, value, 0, combine, place);                      \
   }
 MTC_WARP_REDUCTION(add, (unsigned)a + b)
 MTC_WARP_REDUCTION(min, min(a, b))

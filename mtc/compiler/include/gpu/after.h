@@ -12,6 +12,7 @@
 #ifdef __HIPCC_RTC__
 #pragma clang force_cuda_host_device end
 #undef __CUDA_ARCH__
+#undef std
 #undef int64_t
 #undef uint64_t
 #undef warpSize

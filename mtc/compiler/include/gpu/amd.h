@@ -21,17 +21,20 @@ typedef __PTRDIFF_TYPE__ ptrdiff_t;
 // Some releases of ROCm define these, as other types than CUDA code does.
 #define int64_t mtc_own_int64_t
 #define uint64_t mtc_own_uint64_t
+// hiprtc has scraps of the standard library built in, which clash with the real headers.
+#define std mtc_own_std
 
 // Templates, so that they yield to a ROCm that has them.
-#define MTC_EXTREMES(prefix, T)                                                      \
+#define MTC_EXTREMES(prefix, T)                                                        \
   template <class = void> __device__ T prefix##min(T a, T b) { return b < a ? b : a; } \
   template <class = void> __device__ T prefix##max(T a, T b) { return b > a ? b : a; }
 MTC_EXTREMES(u, unsigned) MTC_EXTREMES(ll, long long) MTC_EXTREMES(ull, unsigned long long)
 
-#define MTC_BLOCK_SCOPE(name)                                                                    \
+#define MTC_BLOCK_SCOPE(name) \
   template <class... T> __device__ auto name##_block(T... all) { return name(all...); }
-MTC_BLOCK_SCOPE(atomicAdd) MTC_BLOCK_SCOPE(atomicSub) MTC_BLOCK_SCOPE(atomicExch) MTC_BLOCK_SCOPE(atomicCAS)
-MTC_BLOCK_SCOPE(atomicMin) MTC_BLOCK_SCOPE(atomicMax) MTC_BLOCK_SCOPE(atomicInc) MTC_BLOCK_SCOPE(atomicDec)
+MTC_BLOCK_SCOPE(atomicAdd) MTC_BLOCK_SCOPE(atomicSub) MTC_BLOCK_SCOPE(atomicExch)
+MTC_BLOCK_SCOPE(atomicMin) MTC_BLOCK_SCOPE(atomicMax) MTC_BLOCK_SCOPE(atomicCAS)
+MTC_BLOCK_SCOPE(atomicInc) MTC_BLOCK_SCOPE(atomicDec)
 MTC_BLOCK_SCOPE(atomicAnd) MTC_BLOCK_SCOPE(atomicOr) MTC_BLOCK_SCOPE(atomicXor)
 
 // CUDA code is written for warps of 32, so a wavefront of 64 is shown to it as two such warps.
@@ -41,13 +44,13 @@ namespace mtc {
 __device__ inline unsigned ballot_of_half(int vote) { return __ballot(vote) >> (__lane_id() & 32); }
 }  // namespace mtc
 
-#define MTC_SHUFFLE(name)                                                             \
-  template <class T> __device__ T mtc##name(T value, int step, int width = 32) {      \
-    unsigned words[(sizeof(T) + 3) / 4] = {};                                         \
-    __builtin_memcpy(words, (const void*)&value, sizeof(T));                          \
-    for (unsigned& word : words) word = name(word, step, width);                      \
-    __builtin_memcpy((void*)&value, words, sizeof(T));                                \
-    return value;                                                                     \
+#define MTC_SHUFFLE(name)                                                        \
+  template <class T> __device__ T mtc##name(T value, int step, int width = 32) { \
+    unsigned words[(sizeof(T) + 3) / 4] = {};                                    \
+    __builtin_memcpy(words, (const void*)&value, sizeof(T));                     \
+    for (unsigned& word : words) word = name(word, step, width);                 \
+    __builtin_memcpy((void*)&value, words, sizeof(T));                           \
+    return value;                                                                \
   }
 MTC_SHUFFLE(__shfl) MTC_SHUFFLE(__shfl_up) MTC_SHUFFLE(__shfl_down) MTC_SHUFFLE(__shfl_xor)
 
