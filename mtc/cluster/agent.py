@@ -48,21 +48,23 @@ def granted_cores() -> int:
     return min(slots, CPU_COUNT) if slots > 1 else CPU_COUNT
 
 
-async def serve(folder: RunFolder, job: int, scratch: str) -> str:
+async def serve(folder: RunFolder, job: int) -> str:
     """Work for the driver until it is gone. Returns why this node ended."""
     if not folder.credentials.exists():
         return "the run that submitted this job is over"
     address = json.loads(folder.ticket.read_text())["address"]
-    worker = servers.Worker(
-        address,
-        host=get_ip(get_address_host(address)),  # Our end of the route to the driver.
-        protocol="tls",
-        security=tls.security(folder.credentials),
-        nthreads=granted_cores(),
-        memory_limit=0,
-        local_directory=scratch,
-        death_timeout=_CONNECT_SECONDS,
-    )
+    # Dask makes a folder for what it spills, which here is nothing, and a kill would leave it.
+    with tempfile.TemporaryDirectory(prefix="mtc-dask-") as scratch:
+        worker = servers.Worker(
+            address,
+            host=get_ip(get_address_host(address)),  # Our end of the route to the driver.
+            protocol="tls",
+            security=tls.security(folder.credentials),
+            nthreads=granted_cores(),
+            memory_limit=0,
+            local_directory=scratch,
+            death_timeout=_CONNECT_SECONDS,
+        )
     worker.pilot = pilot = Pilot(folder, job)
     try:
         await worker
@@ -86,8 +88,7 @@ async def serve(folder: RunFolder, job: int, scratch: str) -> str:
 def main() -> None:
     servers.prepare_process()
     folder, job = RunFolder(Path(sys.argv[1])), int(sys.argv[2])
-    with tempfile.TemporaryDirectory(prefix="mtc-dask-") as scratch:
-        why = asyncio.new_event_loop().run_until_complete(serve(folder, job, scratch))
+    why = asyncio.new_event_loop().run_until_complete(serve(folder, job))
     print(f"mtc: the node on {socket.gethostname()} ends: {why}", flush=True)
     os._exit(0)  # Dask's own way out can wait for ever on a peer that has gone.
 

@@ -69,7 +69,11 @@ class ClientPool(ClusterPool):
 
     def _tend(self, backlog: Callable[[], Backlog]) -> None:
         if self._hub.done() or self._client.status in ("closing", "closed"):
-            self._fail("the Dask client was closed, or lost its scheduler, while the engine ran")
+            error = self._hub.done() and not self._hub.cancelled() and self._hub.exception()
+            self._fail(
+                "the Dask client was closed, or lost its scheduler, while the engine ran"
+                + (f" ({error!r})" if error else "")
+            )
         elif self.nodes:
             self._empty_since = time.monotonic()
         elif self._empty_since and time.monotonic() - self._empty_since > _QUIET_SECONDS:

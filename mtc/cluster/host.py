@@ -22,9 +22,9 @@ from distributed.system import MEMORY_LIMIT
 from mtc.cluster.notes import Frames
 from mtc.cluster.parcels import Unpacker, pack_events
 from mtc.cluster.placement import Facts, versions
-from mtc.model.errors import Error
+from mtc.model.errors import Error, SiteError
 from mtc.model.messages import Crashed, Joined, PoolEvent, Reply
-from mtc.model.records import Backlog
+from mtc.node.discovery import find_gpus
 from mtc.node.local import LocalNode
 
 _INLINE_BYTES = 1 << 16
@@ -166,7 +166,10 @@ class _Runner(threading.Thread):
     def run(self) -> None:
         unpacker = Unpacker()
         try:
+            remark = self._leave_out_broken_gpus()
             with contextlib.closing(LocalNode(**self._options)) as node:
+                devices = [event.device for event in node.poll() if isinstance(event, Joined)]
+                self.devices.set_result((devices, remark))
                 self._serve(node, unpacker)
         except Error as error:
             self._host.fail(str(error))
@@ -178,10 +181,17 @@ class _Runner(threading.Thread):
             self._button.close()
             self.ended.set_result(None)
 
+    def _leave_out_broken_gpus(self) -> str | None:
+        """The node would warn of them itself, but only in the job's log."""
+        try:
+            if self._options["gpus"] is None:
+                find_gpus()
+        except SiteError as error:
+            self._options["gpus"] = 0
+            return f"a node's GPUs can't be used. {error}"
+        return None
+
     def _serve(self, node: LocalNode, unpacker: Unpacker) -> None:
-        first = node.poll(Backlog)
-        self.devices.set_result([event.device for event in first if isinstance(event, Joined)])
-        self._report([event for event in first if not isinstance(event, Joined)])
         while True:
             sources = [self._bell.fileno(), *node.pollables()]
             readable, _, _ = zmq.select(sources, [], [], node.patience())
@@ -192,7 +202,7 @@ class _Runner(threading.Thread):
                     return
                 self._start_orders(node, unpacker, parcels)
                 del parcels  # They may be large, and the wait for the next may be long.
-            self._report(node.poll(Backlog))
+            self._report(node.poll())
 
     @staticmethod
     def _start_orders(node: LocalNode, unpacker: Unpacker, parcels: list[Frames]) -> None:

@@ -19,7 +19,7 @@ from mtc.model.errors import SiteError
 Members = Callable[[], Awaitable[Iterable[str]]]
 
 _READABLE = int(zmq.POLLIN)
-_CENSUS_SECONDS = 0.1
+_CENSUS_SECONDS = 0.1  # For every 100 workers, and at the least.
 _REJOIN_SECONDS = 5.0
 
 
@@ -66,7 +66,7 @@ class Hub:
                 self._greeting.add(number)
                 self._stays[number] = asyncio.create_task(self._stay(number, address))
             self._known = present
-            await asyncio.sleep(_CENSUS_SECONDS)
+            await asyncio.sleep(_CENSUS_SECONDS * max(len(present) / 100, 1))
 
     def tell(self, note: Any, frames: Frames | None = None) -> None:
         if self._socket.closed:
@@ -129,7 +129,10 @@ class Hub:
 
     async def _admit(self, number: int, link: Link, facts: Facts, options: dict[str, Any]) -> None:
         name = options["name"]
-        devices = self._placement.choose(name, facts, await link.start(options))
+        devices, remark = await link.start(options)
+        if remark:
+            self.tell(notes.Remark(remark))
+        devices = self._placement.choose(name, facts, devices)
         self._links[number] = link
         self.tell(notes.NodeUp(number, name, devices, facts.memory, facts.job, facts.age))
         self._greeted(number)

@@ -89,10 +89,11 @@ class Link:
             raise SiteError(repr(clean_exception(**answer)[1]))
         return Facts(*answer["result"])
 
-    async def start(self, options: dict[str, Any]) -> list[Device]:
-        devices = await first_of(self._ask("start", options=pickle.dumps(options)), self._watch())
+    async def start(self, options: dict[str, Any]) -> tuple[list[Device], str | None]:
+        """The node's devices, and what the user should know of those that it can't use."""
+        answer = await first_of(self._ask("start", options=pickle.dumps(options)), self._watch())
         await self._ping()
-        return pickle.loads(devices)
+        return pickle.loads(answer)
 
     def post(self, frames: Frames) -> None:
         self._outbox.append(frames)

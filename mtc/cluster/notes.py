@@ -103,6 +103,10 @@ class NodeUnfit(NamedTuple):
     why: str
 
 
+class Remark(NamedTuple):
+    text: str
+
+
 class AllGreeted(NamedTuple):
     """Every worker that Dask has now is up or unfit."""
 

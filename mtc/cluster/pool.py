@@ -27,10 +27,11 @@ from mtc.model.records import Backlog
 log = logging.getLogger("mtc.cluster")
 
 TICK = 0.2
-_SHORTEST_BUNDLE = 0.05
+_SHORTEST_BUNDLE = 0.1  # A round trip through Dask costs a few milliseconds of processor time.
 _ORDERS_A_SECOND = 800  # What the driver handles with time to spare.
 _BLOB_SHARE = 4  # Shared arrays that no order is using may fill a quarter of a node's memory.
 _NOTES_A_POLL = 256
+_ANY_NODE = Backlog(ready_seconds={"cpu": 0.0}, kinds=frozenset({"cpu"}))
 
 
 def bundle_seconds(devices: int) -> float:
@@ -61,6 +62,7 @@ class ClusterPool:
         self._lent: collections.deque[list[Blob]] = collections.deque()
         self._sources = Sources()
         self._events: list[PoolEvent] = []
+        self._remarks: set[str] = set()
         self._greeted = False
         self._failure: SiteError | None = None
         self._hub_ready = False
@@ -104,7 +106,7 @@ class ClusterPool:
                     raise self._failure
                 self._socket.poll(int(TICK * 1000))
                 self._listen()
-                self._tend(Backlog)
+                self._tend(lambda: _ANY_NODE)
         except BaseException:
             self.close()
             raise
@@ -120,6 +122,12 @@ class ClusterPool:
         if self._failure is None:
             self._failure = SiteError(why)
             self._events.append(Unusable(None, self._failure))
+
+    def _remark(self, text: str) -> None:
+        """Once, though every node may have it to say."""
+        if text not in self._remarks:
+            self._remarks.add(text)
+            log.warning("mtc: %s", text)
 
     def _tell(self, note: Any, frames: Frames | None = None) -> None:
         message = [pickle.dumps(note, 5), *(frames or ())]
@@ -151,6 +159,8 @@ class ClusterPool:
                 self._receive(self.nodes[link], unpack_events(frames))
             case notes.Hello():
                 self._hub_ready = True
+            case notes.Remark(text):
+                self._remark(text)
             case notes.Borrowed():
                 self._lent.popleft()
             case notes.NodeUp():

@@ -89,11 +89,6 @@ class Scaler:
         """Whether a node of this job may still join."""
         return job in self.jobs and not self.jobs[job].draining
 
-    def submit(self, now: float) -> None:
-        job = next(self._numbers)
-        self.jobs[job] = _Job(self._round, now)
-        self._actions.append(Submit(job))
-
     def accepted(self, job: int, job_id: str) -> None:
         self._accepted = True
         if job in self.jobs and self._site.submits:
@@ -218,7 +213,9 @@ class Scaler:
         has_room = any(state.nodes and job not in busy for job, state in self.jobs.items())
         wanted = max(site.min_jobs, 0 if has_room else self._needed(backlog, taking, now))
         for _ in range(min(wanted - taking, site.max_jobs - len(self.jobs))):
-            self.submit(now)
+            job = next(self._numbers)
+            self.jobs[job] = _Job(self._round, now)
+            self._actions.append(Submit(job))
 
     def _needed(self, backlog: Backlog, taking: int, now: float) -> int:
         """How many jobs the waiting calls are worth."""

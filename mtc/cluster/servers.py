@@ -19,6 +19,7 @@ _SETTINGS: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    "distributed.worker.use-file-locking": False,
     "distributed.worker.lifetime.duration": None,
     "distributed.diagnostics.nvml": False,
     "distributed.admin.tick.interval": "1s",

@@ -49,6 +49,7 @@ _SYNONYMS = {
 }
 _ADDED_TO = ("directives", "setup")  # A file adds to these lists of the site that it extends.
 _LONGEST_DRAIN = 300.0
+_GPU_REQUEST = re.compile(r"--gres.*gpu|--gpus|(^|\s)(-G|-gpu\s)|gpus=")
 
 
 def word(text: str) -> str:
@@ -119,6 +120,13 @@ class Site(pydantic.BaseModel):
     def submits(self) -> bool:
         """Whether jobs go through a queue."""
         return self.scheduler != "local" and not self.allocation
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        if self.gpus_per_node is not None:
+            return self.gpus_per_node > 0
+        requests = [*self.directives, *(f"--{k}={v}" for k, v in self.provider_options.items())]
+        return any(map(_GPU_REQUEST.search, requests))
 
     @property
     def drain_seconds(self) -> float:

@@ -23,8 +23,7 @@ from mtc.model.messages import Crashed, Draining, Order, PoolEvent, Reply
 from mtc.model.records import Backlog
 
 _CLOSE_SECONDS = 3.0
-# A job that is submitted from inside another would inherit that one's shape and GPUs.
-_OF_THIS_JOB = ("SLURM_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_OF_THIS_MACHINE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _NOT_OF_A_JOB = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 # A step would take only one task's share of each node.
 _OF_ONE_TASK = ("_CPUS_PER_TASK", "_GPUS_PER_TASK", "_TRES_PER_TASK", "_GPU_BIND", "_TRES_BIND")
@@ -33,10 +32,12 @@ _OF_ONE_TASK = ("_CPUS_PER_TASK", "_GPUS_PER_TASK", "_TRES_PER_TASK", "_GPU_BIND
 def job_environment(site: Site) -> dict[str, str]:
     """The environment in which jobs are submitted, and which most batch systems pass on."""
     if site.submits:
+        # A job that is submitted from inside another must not inherit that one's shape.
+        dropped = (*_OF_THIS_MACHINE, *(["SLURM_"] if "SLURM_JOB_ID" in os.environ else []))
         return {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(_OF_THIS_JOB) or name.startswith(_NOT_OF_A_JOB)
+            if not name.startswith(dropped) or name.startswith(_NOT_OF_A_JOB)
         }
     kept = {name: value for name, value in os.environ.items() if not name.endswith(_OF_ONE_TASK)}
     # Parsl's launcher makes a file name of the job's name, unquoted.
@@ -56,9 +57,8 @@ class SitePool(ClusterPool):
         self._troubled = False
         self._start_hub(Charter(site, demand, self.folder, host, self._endpoint, os.getpid()))
         if not site.submits:
-            self._scaler.submit(time.monotonic())
             self.await_nodes()
-        elif demand.gpus:
+        elif site.asks_for_gpus if demand.gpus is None else demand.gpus:
             self.kinds |= {"gpu"}
 
     def _start_hub(self, charter: Charter) -> None:
@@ -167,13 +167,27 @@ class SitePool(ClusterPool):
     def _add(self, note: notes.NodeUp) -> None:
         if note.job is None or not self._scaler.welcomes(note.job):
             return  # It ends with its job.
+        if self._site.submits and not self._fits(note.job, note):
+            return
         counts = collections.Counter(str(device.kind) for device in note.devices)
         self._scaler.joined(note.job, note.name, counts, note.age, time.monotonic())
         super()._add(note)
 
+    def _fits(self, job: int, note: notes.NodeUp) -> bool:
+        """Calls were promised GPUs, or not, before the first node came."""
+        gpus = [device for device in note.devices if device.kind == "gpu"]
+        if "gpu" in self.kinds and not gpus:
+            self._scaler.unfit(job, f"{note.name} shows no GPU, though the job asked for some")
+            return False
+        if gpus and "gpu" not in self.kinds:
+            # On a shared node, they may be another job's.
+            self._remark(f"nodes have GPUs that go unused; set gpus_per_node = {len(gpus)} or 0")
+            note.devices[:] = [device for device in note.devices if device not in gpus]
+        return True
+
     def _lose(self, node: Node, why: str) -> None:
         self._troubled = True
-        super()._lose(node, why)
+        super()._lose(node, f"{why}; see {self.folder.log(node.job or 0)}")
         self._scaler.left(node.job or 0, node.name, why)
 
     def _ship(self, node: Node, orders: list[Order]) -> None:
@@ -193,10 +207,8 @@ class SitePool(ClusterPool):
 
 def _demand_of(site: Site, demand: Demand) -> Demand:
     """The engine's arguments, or else the site's."""
-    # A job that asked for no GPUs may see some that are another's.
-    gpus = (site.gpus_per_node or 0) if site.submits else site.gpus_per_node
     return dataclasses.replace(
         demand,
         cpus=site.cpus_per_node if demand.cpus is None else demand.cpus,
-        gpus=gpus if demand.gpus is None else demand.gpus,
+        gpus=site.gpus_per_node if demand.gpus is None else demand.gpus,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -39,11 +40,12 @@ class Sources:
             for entry in sorted(entries, key=lambda entry: entry.stem not in sys.modules):
                 if _is_importable(entry):
                     self._seen.add(entry)
-                    self._read(root, entry)
+                    with contextlib.suppress(OSError):  # Then nor could the script import it.
+                        self._read(root, entry)
 
     def _read(self, root: str, entry: Path) -> None:
         paths = [entry] if entry.suffix else itertools.islice(entry.rglob("*"), _MOST_ENTRIES)
-        files = [path for path in paths if path.suffix == ".py" and os.access(path, os.R_OK)]
+        files = [path for path in paths if path.suffix == ".py" and os.path.isfile(path)]
         room = self._room.get(root, MOST_BYTES) - sum(path.stat().st_size for path in files)
         if room >= 0:
             self._room[root] = room
@@ -95,4 +97,4 @@ class Copies:
 
 
 def _holds(path: Path, text: bytes) -> bool:
-    return os.access(path, os.R_OK) and path.read_bytes() == text
+    return os.path.isfile(path) and os.access(path, os.R_OK) and path.read_bytes() == text

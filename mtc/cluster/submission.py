@@ -50,7 +50,7 @@ class Submission:
             return f"{script.rstrip()}\n\n# {driver}:\n{driver.read_text()}"
 
     def _write(self, folder: RunFolder) -> tuple[str, str]:
-        """The user's words go in a file of their own, where no batch system looks for directives."""
+        """The user's words get a file of their own, in which nothing is read as a directive."""
         # Copies, so that the job runs with the site as it is now.
         queued, inside = folder.path / "site.toml", folder.path / "allocation.toml"
         queued.write_text(self.site.to_toml())
@@ -69,7 +69,7 @@ class Submission:
             f"exec >>{shlex.quote(str(self.log))} 2>&1",
             *setup_lines(self.site),
             "export PYTHONUNBUFFERED=1",
-            "# SIGTERM comes before the walltime does, so that the journal is closed in good order.",
+            "# SIGTERM comes before the walltime, so that the journal is closed in good order.",
             f"{stop} $(({limit} > SECONDS ? {limit} - SECONDS : 1)) {self._command('run', inside)}",
             "code=$?",
             f"((code != 0 && SECONDS >= {limit})) || exit $code",

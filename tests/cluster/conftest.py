@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 import tomli_w
 
@@ -9,6 +11,8 @@ def private_home(tmp_path, monkeypatch):
     """No test sees the user's sites or jobs, or a job that the suite itself runs in."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    # Where local sites keep their logs after trouble.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for name in ("MTC_SITE_PATH", "SLURM_JOB_ID", "PBS_NODEFILE", "LSB_MCPU_HOSTS"):
         monkeypatch.delenv(name, raising=False)
 

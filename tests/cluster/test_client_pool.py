@@ -77,6 +77,16 @@ def test_workers_of_another_version_are_refused(client, monkeypatch):
         mtc.Engine(client).start()
 
 
+def test_a_nodes_broken_gpu_is_mentioned_to_the_driver_once(client, monkeypatch, caplog):
+    def find_gpus():
+        raise mtc.SiteError("Found an A100, but CuPy is not installed.")
+
+    monkeypatch.setattr(host, "find_gpus", find_gpus)
+    with mtc.Engine(client) as engine:
+        assert [device.kind for device in engine.devices] == ["cpu", "cpu"]
+    assert caplog.text.count("CuPy is not installed") == 1
+
+
 def test_a_module_that_the_nodes_cannot_see_is_sent(client, tmp_path, monkeypatch):
     (tmp_path / "beside").mkdir()
     (tmp_path / "beside/__init__.py").write_text("def seven():\n  import lazy\n  return lazy.N")

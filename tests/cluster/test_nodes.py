@@ -71,6 +71,17 @@ def test_every_kind_of_task_runs(engine, tmp_path):
     assert branch(compiled(arrays(plain(1)))).result().read_text() == "36\n"
 
 
+def test_the_faster_node_gets_more_of_the_work(cluster, engine):
+    slow = nodes_of(cluster[0])[0].pid
+
+    @mtc.task
+    def is_slow(_):
+        time.sleep(0.02 if os.getppid() == slow else 0.002)
+        return os.getppid() == slow
+
+    assert 0 < sum(is_slow.map(range(600)).result()) < 200
+
+
 def test_large_values_go_out_and_come_back(engine):
     @mtc.task
     def shifted(values, by):

@@ -38,5 +38,5 @@ def test_two_jobs_on_one_host_each_have_a_gpu_0():
 
 
 def test_bundles_grow_so_that_orders_come_at_a_bounded_rate():
-    assert bundle_seconds(0) == bundle_seconds(8) == 0.05
+    assert bundle_seconds(0) == bundle_seconds(8) == 0.1
     assert all(devices / bundle_seconds(devices) <= 800 for devices in range(1, 50_000, 7))

@@ -108,6 +108,21 @@ def test_an_error_names_the_file_the_key_and_the_remedy(site_file, key, value, a
     assert advice in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("keys", "asks"),
+    [
+        ({}, False),
+        ({"directives": ["--constraint=gpu", "--partition=gpus"]}, False),
+        ({"directives": ["--gres=gpu:a100:2"]}, True),
+        ({"directives": ["#SBATCH -G 2"]}, True),
+        ({"provider_options": {"gres": "gpu:1"}}, True),
+        ({"directives": ["--gpus=2"], "gpus_per_node": 0}, False),
+    ],
+)
+def test_gpus_may_be_asked_for_in_the_batch_systems_own_words(keys, asks):
+    assert Site(scheduler="slurm", **keys).asks_for_gpus == asks
+
+
 def test_a_file_that_is_not_toml_is_named_with_the_line(tmp_path):
     (tmp_path / "bad.toml").write_text('scheduler = "slurm"\nwalltime = 30m\n')
     with pytest.raises(SiteError, match=r"bad\.toml can't be read as TOML.*line 2"):

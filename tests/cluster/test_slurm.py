@@ -1,5 +1,6 @@
 """Pilot jobs on a real Slurm."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from click.testing import CliRunner
 
 import mtc
+from mtc.cli import main
 from tests.cluster.workloads import has_ended, held, holders, scaled, whereabouts
 from tests.scripts import eventually, start_script
 
@@ -28,8 +31,6 @@ def test_a_sweep_runs_on_both_nodes_and_leaves_nothing_behind(slurm, slurm_site,
 
     @mtc.task
     def model(x, y):
-        import os
-
         return {"product": x * y, "greeting": os.environ["GREETING"]}
 
     with mtc.Engine(site, faults=mtc.Faults(0.05)) as engine:
@@ -41,7 +42,7 @@ def test_a_sweep_runs_on_both_nodes_and_leaves_nothing_behind(slurm, slurm_site,
     assert set(table.greeting) == {"$HOME; a b"}
     assert set(engine.report().devices) == {"n1/cpu:0", "n2/cpu:0"}
     assert engine.report().mismatches > 0
-    eventually(lambda: not slurm.jobs(), 5)
+    eventually(lambda: not slurm.jobs())
     (folder,) = (tmp_path / "state/mtc/jobs").iterdir()
     assert (folder / "job-1.log").exists()
     assert not any(b"PRIVATE KEY" in path.read_bytes() for path in folder.iterdir())
@@ -85,19 +86,26 @@ def test_neither_scancel_nor_the_time_limit_costs_a_retry(slurm, slurm_site, tmp
 
 
 def test_a_rejected_job_ends_the_run_with_slurms_words(slurm, slurm_site):
-    with mtc.Engine(slurm_site(partition="nowhere", max_jobs=3)):
-        with pytest.raises(mtc.SiteError, match=r"(?s)invalid partition specified.*script is in"):
-            whereabouts(0).result()
+    site = slurm_site(partition="nowhere", max_jobs=3)
+    words = r"(?s)invalid partition specified.*script is in"
+    with mtc.Engine(site), pytest.raises(mtc.SiteError, match=words):
+        whereabouts(0).result()
 
 
 def test_a_node_that_cannot_start_ends_the_run_with_its_log(slurm, slurm_site):
     before = len(slurm.history())
-    with mtc.Engine(slurm_site(setup=["modul load cuda"])):
-        with pytest.raises(mtc.SiteError, match="modul: command not found") as caught:
-            whereabouts(0).result()
+    site = slurm_site(setup=["modul load cuda"])
+    with mtc.Engine(site), pytest.raises(mtc.SiteError, match="modul: command not") as caught:
+        whereabouts(0).result()
     log = str(caught.value).split("Its log is ")[1].split(",")[0]
     assert "setup failed: modul load cuda" in Path(log).read_text()
     assert len(slurm.history()) == before + 1
+
+
+def test_a_job_that_asked_for_gpus_never_falls_back_on_the_cpu(slurm_site):
+    site = slurm_site(directives=["--gres=gpu:1"], setup=["export CUDA_VISIBLE_DEVICES=-1"])
+    with mtc.Engine(site), pytest.raises(mtc.SiteError, match="shows no GPU"):
+        scaled(np.arange(3))[0].result()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
@@ -114,15 +122,11 @@ def test_the_queue_empties_when_the_driver_is_stopped(slurm, slurm_site, tmp_pat
         driver.communicate(timeout=10)
     finally:
         driver.kill()
-    eventually(lambda: not slurm.jobs() and all(map(has_ended, family)), 10)
+    eventually(lambda: not slurm.jobs() and all(map(has_ended, family)))
     assert not list(tmp_path.rglob("*.pem"))
 
 
 def test_sites_check_asks_slurm_and_submits_nothing(slurm, slurm_site):
-    from click.testing import CliRunner
-
-    from mtc.cli import main
-
     before = slurm.history()
     good = CliRunner().invoke(main, ["sites", "check", str(slurm_site(gpus_per_node=1))])
     assert (good.exit_code, good.output[-4:]) == (0, " ok\n")
