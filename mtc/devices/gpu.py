@@ -163,9 +163,12 @@ class Gpu:
         self._whole = [GpuStream(cupy.cuda.Stream(non_blocking=True), self) for _ in range(slots)]
         self._pool = cupy.get_default_memory_pool()
 
+    def binary(self, program: Program, text: str) -> bytes:
+        return compiler.build_for_gpu(program, text, self.architecture)
+
     def function(self, program: Program, text: str, name: str) -> Any:
         module = cupy.cuda.Module()
-        module.load(compiler.build_for_gpu(program, text, self.architecture))
+        module.load(self.binary(program, text))
         for symbol, value in program.constants:
             source = np.frombuffer(value, np.uint8)
             kind = runtime.memcpyHostToDevice

@@ -58,7 +58,8 @@ class JitTask(TaskBase):
         self._bound: KernelTask | None = None  # Holds what `partial` captured.
         self._frozen: Frozen | None = None
 
-    def _kernel(self) -> KernelTask:
+    def kernel(self) -> KernelTask:
+        """The function as it is now, compiled."""
         if self._frozen is None:
             self._frozen = Frozen(_WithHelpers(self.py_func), self._compile)
         return self._frozen.get()
@@ -75,11 +76,11 @@ class JitTask(TaskBase):
 
     @property
     def definition(self) -> Kernel:
-        return self._kernel().definition
+        return self.kernel().definition
 
     @property
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self._kernel().output_names
+        return self.kernel().output_names
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -90,14 +91,14 @@ class JitTask(TaskBase):
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Future:
-        return self._kernel()._call(*args, **kwargs)
+        return self.kernel()._call(*args, **kwargs)
 
     def map(self, /, *args: Any, **kwargs: Any) -> FutureArray:
-        return self._kernel().map(*args, **kwargs)
+        return self.kernel().map(*args, **kwargs)
 
     def partial(self, /, **fixed: Any) -> Self:
         other = copy.copy(self)
-        other._bound = self._kernel().partial(**fixed)
+        other._bound = self.kernel().partial(**fixed)
         return other
 
     def options(self, /, **overrides: Any) -> Self:

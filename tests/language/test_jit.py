@@ -84,9 +84,12 @@ def orbit(start: np.ndarray, steps: int):
 
 
 def rotated(state):
-    change = np.empty(len(state))
-    change[1:], change[0] = state[:-1], -state[-1]
-    return change
+    items = [-state[-1]]
+    for value in state[:-1]:
+        items.append(value)
+    change = np.empty((1, len(state)))
+    change[:] = np.array(items)
+    return change[0]
 
 
 class TooBig(Exception):
@@ -172,7 +175,7 @@ def test_maths(engine):
 
 
 def test_small_local_arrays_are_reused_and_large_ones_fail_their_call(engine):
-    starts = [np.linspace(1, 2, length) for length in (2, 7, 2000, 150)]
+    starts = [np.linspace(1, 2, length) for length in (2, 7, 2000, 60)]
     calls = orbit.map(starts, 500)
     ((row, error),) = calls.exceptions().items()
     assert (row, type(error)) == (2, MemoryError)
@@ -279,10 +282,10 @@ def writes(x: np.ndarray):
     return 0
 
 
-def lists(n: int):
-    n += 1
-    items = [n] * n  # here
-    return sum(items)
+def multiplies(x: np.ndarray):
+    total = x[0]
+    total += np.dot(x, x)  # here
+    return total
 
 
 def prints(x: float):
@@ -324,7 +327,7 @@ def returns_generator(seed: int):
         (untyped, "open"),
         (missing, "nowhere"),
         (writes, "read-only"),
-        (lists, "makes a list"),
+        (multiplies, "BLAS"),
         (prints, "prints"),
         (unseeded, "without a seed"),
         (seedless, "needs a seed"),

@@ -21,10 +21,7 @@ _LONGEST_REASON_LINES = 24
 # The first that fits a refused symbol explains it.
 _REASONS = {
     "numba_(xx|ez)": "it uses BLAS or LAPACK, which one thread of a device lacks. Write a loop",
-    "NRT_|numba_(list|dict)": (
-        "it makes a list, a dict or a set, or calls something that does, such as np.sort. "
-        "Use tuples and small arrays"
-    ),
+    "NRT_|numba_(list|dict)": "it makes a dict, a set or a typed list. Use small arrays",
     "numba_gil|PySys|numba_print": "it prints or needs the interpreter, which a device can't do",
     "numba_get_.._random_state": (
         "it draws random numbers without a seed, so its two runs would differ. Pass a seed as an "

@@ -25,6 +25,8 @@ _PLAIN = (*_RANDOM, *_SPECIAL, *(f"{name}f" for name in _SPECIAL), "attempt_noco
 SUPPLIED = {f"numba_{name}": f"mtc_{name}" for name in _PLAIN} | {
     "NRT_MemInfo_alloc": "mtc_allocate",
     "NRT_MemInfo_alloc_aligned": "mtc_allocate_aligned",
+    "NRT_MemInfo_new_varsize_dtor": "mtc_allocate_list",
+    "NRT_MemInfo_varsize_realloc": "mtc_resize_list",
     "NRT_Allocate": "mtc_allocate_bytes",
     "NRT_Free": "mtc_free_bytes",
 }

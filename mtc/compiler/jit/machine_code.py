@@ -14,6 +14,7 @@ from mtc.compiler.cache import cached
 from mtc.compiler.flags import Flags
 from mtc.compiler.jit import externals, modules
 from mtc.compiler.jit.description import own_digest
+from mtc.compiler.jit.linker import link
 from mtc.model.errors import CompileError
 from mtc.model.program import Program
 
@@ -64,7 +65,7 @@ def build_for_gpu(program: Program, wrapper: str, architecture: str) -> bytes:
         body, forwarded = _ptx(program.text, architecture)
         flags = Flags(nvrtc=["-rdc=true"])
         caller, _ = nvrtc.compile_source(wrapper + forwarded, flags, architecture)
-        return _link(caller, body.encode() + b"\0", architecture)
+        return link(architecture, body, caller)
 
     tools = llvmlite.__version__, nvrtc.toolchain().require(), own_digest()
     return cached(("jit for gpu", program.text, wrapper, architecture, tools), build)
@@ -103,29 +104,3 @@ def _forwarder(symbol: str, name: str, single: bool) -> str:
     parameters = ", ".join(f"{kind} {variable}" for variable in variables)
     call = f"{name}{'f' * single}({', '.join(variables)})"
     return f"MTC_EXPORT {kind} {symbol}({parameters}) {{ return {call}; }}\n"
-
-
-def _link(cubin: bytes, ptx: bytes, architecture: str) -> bytes:
-    from cuda.bindings import nvjitlink
-
-    try:
-        linker = nvjitlink.create(1, [f"-arch={architecture}"])
-    except (RuntimeError, nvjitlink.nvJitLinkError) as error:
-        raise CompileError(
-            f"jit functions need nvJitLink for {architecture}, which comes with mtc's cuda13 and "
-            f"cuda12 extras: {error}"
-        ) from None
-    try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.CUBIN, cubin, len(cubin), "wrapper")
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "function")
-        nvjitlink.complete(linker)
-        linked = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, linked)
-        return bytes(linked)
-    except nvjitlink.nvJitLinkError:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        reason = log.rstrip(b"\0").decode(errors="replace")
-        raise CompileError(f"The function could not be linked for the GPU:\n{reason}") from None
-    finally:
-        nvjitlink.destroy(linker)

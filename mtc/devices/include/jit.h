@@ -41,9 +41,15 @@ struct Twister {
 
 // Heads a local array. Numba knows where `references` and `data` are; with none, it is free.
 struct alignas(32) Block {
-  i64 references, length, unused;  // `length` is in Blocks, with this one.
+  i64 references, length;  // `length` is in Blocks, with this one.
+  Block* items;            // Of a list, which may move as it grows.
   void* data;
 };
+
+MTC_INLINE bool is_free(Block* block) {
+  if (!block->references && block->items) block->items->references = 0, block->items = nullptr;
+  return !block->references;
+}
 
 constexpr i64 ARENA_BLOCKS = MTC_ARENA_BYTES / sizeof(Block);
 
@@ -72,7 +78,7 @@ MTC_INLINE void call(const Part& part, i64 row, Body body, i64* arguments, int c
     MTC_LOCALS.twisters = twisters;
   }
   if (allocates) {
-    arena->references = 0, arena->length = ARENA_BLOCKS;
+    *arena = {0, ARENA_BLOCKS};
     MTC_LOCALS.arena = arena;
   }
   i64 code = body(arguments);
@@ -88,12 +94,12 @@ MTC_EXPORT mtc_table::Block* mtc_allocate(unsigned long long nbytes) {
   if (nbytes > MTC_ARENA_BYTES) return nullptr;
   i64 needed = 1 + (nbytes + sizeof(Block) - 1) / sizeof(Block);
   for (Block *block = MTC_LOCALS.arena, *end = block + ARENA_BLOCKS; block < end; block += block->length) {
-    if (block->references) continue;
-    while (block->length < needed && block + block->length < end && !block[block->length].references)
+    if (!is_free(block)) continue;
+    while (block->length < needed && block + block->length < end && is_free(block + block->length))
       block->length += block[block->length].length;
     if (block->length < needed) continue;
-    if (block->length > needed) block[needed].references = 0, block[needed].length = block->length - needed;
-    block->references = 1, block->length = needed, block->data = block + 1;
+    if (block->length > needed) block[needed] = {0, block->length - needed};
+    *block = {1, needed, nullptr, block + 1};
     return block;
   }
   return nullptr;
@@ -108,6 +114,21 @@ MTC_EXPORT void* mtc_allocate_bytes(unsigned long long nbytes) {
 
 MTC_EXPORT void mtc_free_bytes(mtc_table::Block* data) {
   if (data) data[-1].references = 0;
+}
+
+MTC_EXPORT void* mtc_resize_list(mtc_table::Block* list, unsigned long long nbytes) {
+  mtc_table::Block *old = list->items, *items = mtc_allocate(nbytes);
+  if (!items) return nullptr;
+  for (long long at = 1; old && at < old->length && at < items->length; ++at)
+    memcpy(items + at, old + at, sizeof *old);
+  if (old) old->references = 0;
+  list->items = items;
+  return list->data = items->data;
+}
+
+MTC_EXPORT void* mtc_allocate_list(unsigned long long nbytes, void* destructor) {
+  mtc_table::Block* list = mtc_allocate(0);
+  return list && mtc_resize_list(list, nbytes) ? list : nullptr;
 }
 
 // Finds strides that give an array another shape, or returns 0 if that would take a copy.
