@@ -115,6 +115,7 @@ class _Program(FunctionTask):
         ]
         parameters = sorted([*self._parameters, *added], key=lambda parameter: parameter.kind)
         self._signature = inspect.Signature(parameters)
+        self._function = self._template.code  # What is called; the user's function is watched.
 
 
 class _Call(NamedTuple):
@@ -140,6 +141,7 @@ class CommandTask(TaskBase):
     def _configure(self, options: dict[str, Any]) -> None:
         self._options = options
         settings = {name: options.get(name, default) for name, default in _SETTINGS.items()}
+        self._settings = settings
         shared = {name: value for name, value in options.items() if name not in _SETTINGS}
         recipe = self._recipe(settings)
         self.output_names = recipe.outputs

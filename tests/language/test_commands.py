@@ -8,6 +8,9 @@ import psutil
 import pytest
 
 import mtc
+from mtc.model.messages import Device
+from mtc.node.local import LocalNode
+from mtc.node.process import WorkerSpec
 from tests.scripts import eventually, start_script
 
 
@@ -124,7 +127,7 @@ class TestCalls:
         assert echo(text, text).result().read_text() == text
         assert listing() == [f"{text}.txt"]
 
-    def test_the_environment(self, monkeypatch):
+    def test_the_environment(self):
         script = 'printf "$GREETING ${HOME-unset} $OMP_NUM_THREADS" > "$1"'
         task = shell.options(env={"GREETING": "{hi}", "HOME": None}, cpus=2)
         assert task("a", script).result().read_text() == "{hi} unset 2"
@@ -286,6 +289,20 @@ def test_a_command_sees_no_gpu_that_the_engine_was_not_given():
     with mtc.Engine(gpus=0, cpus=1):
         seen = shell.options(gpus=0.5)("a", 'printf "[${CUDA_VISIBLE_DEVICES-all}]" > "$1"')
     assert seen.result().read_text() == "[]"
+
+
+def test_shares_of_a_gpu_limit_how_many_run_on_it():
+    cards = [Device(f"cuda:{n}", "gpu", "card", visible=f"GPU-{n}") for n in range(2)]
+    cores = [Device(f"cpu:{n}", "cpu", "core") for n in range(3)]
+    script = """
+        for card in $(echo $CUDA_VISIBLE_DEVICES | tr , ' '); do mkdir $card || exit 1; done
+        sleep 0.1; rmdir $(echo $CUDA_VISIBLE_DEVICES | tr , ' ')
+        printf $CUDA_VISIBLE_DEVICES > "$1"
+    """
+    with mtc.Engine(LocalNode(workers=[WorkerSpec(device) for device in cards + cores])):
+        shared = read.map(shell.options(gpus=0.6).map(list("abcdef"), script)).result()
+        whole = shell.options(gpus=2)("both", script).result().read_text()
+    assert (set(shared), sorted(whole.split(","))) == ({"GPU-0", "GPU-1"}, ["GPU-0", "GPU-1"])
 
 
 @pytest.mark.gpu

@@ -45,6 +45,8 @@ _CLASS_NOTES = frozenset(
         "_abc_impl",
     ]
 )
+# What the kinds of task keep their code and their fixed arguments in.
+_TASK_PARTS = ("definition", "_function", "py_func", "_settings", "_fixed", "_bound")
 
 
 class Fingerprint(NamedTuple):
@@ -166,9 +168,7 @@ class Walk:
                 shaped = [*value.allocated], [*value.required]
                 return ["kernel", value.program.digest, value.roles, shaped, formulas]
             case TaskBase():
-                members = vars(value)
-                code = members.get("definition") or members.get("_function")
-                return ["task", code, members.get("_fixed")]
+                return ["task", *map(vars(value).get, _TASK_PARTS)]
             case Fixed():
                 return ["fixed", value.cell]
         wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
@@ -236,6 +236,13 @@ class Walk:
 @functools.cache
 def _cannot_follow(kind: str, error: str) -> None:
     say(f"mtc: the journal can't examine a {kind} ({error}), so its calls won't be restored.\n")
+
+
+def renamings(stored: dict[str, str], seen: dict[str, str]) -> dict[str, str]:
+    """For classes that an earlier run pickled by value, the names of the same ones in this run."""
+    alive = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+    names = {digest: name for name, digest in reversed(seen.items()) if name in alive}
+    return {old: names[digest] for old, digest in stored.items() if names.get(digest, old) != old}
 
 
 def dtype_name(dtype: np.dtype[Any]) -> bytes:

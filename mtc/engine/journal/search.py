@@ -15,6 +15,7 @@ import numpy as np
 
 from mtc.engine.journal.archive import Archive, values_in
 from mtc.engine.journal.files import Files
+from mtc.engine.journal.fingerprints import renamings
 from mtc.engine.journal.keys import Digests, Keys
 from mtc.engine.journal.records import Record, with_classes
 from mtc.engine.journal.shelf import Shelf
@@ -73,9 +74,7 @@ class Search:
 
     @property
     def restored(self) -> Results:
-        now = {digest: name for name, digest in self._keys.classes.items()}
-        renamed = {old: now[digest] for old, digest in self._classes.items() if digest in now}
-        if all(old == new for old, new in renamed.items()):
+        if not (renamed := renamings(self._classes, self._keys.classes)):
             return self._restored
         return [(ids, with_classes(values, renamed)) for ids, values in self._restored]
 

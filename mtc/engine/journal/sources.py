@@ -117,6 +117,8 @@ def is_unseeded(generator: Any) -> bool:
     A generator doesn't record that, so the user's source must bear it out. In doubt it is seeded.
     """
     text, bare, given = _evidence(len(sys.modules))
+    if given & {"setstate", "set_state"} or "generator.state =" in text:
+        return False
     if isinstance(generator, random.Random):
         return bool(text) and not any(name == "Random" or "seed" in name.lower() for name in given)
     sequence = getattr(getattr(generator, "_bit_generator", generator), "seed_seq", None)
@@ -125,7 +127,9 @@ def is_unseeded(generator: Any) -> bool:
         return False
     if str(entropy) in text or f"{entropy:x}" in text:
         return False
-    return bool(bare & _NUMPY_MAKERS) or not given & _NUMPY_MAKERS
+    legacy = hasattr(generator, "_bit_generator")  # Such as the one in each SciPy distribution.
+    makers = _NUMPY_MAKERS - {"default_rng"} if legacy else _NUMPY_MAKERS
+    return bool(bare & makers) or not given & makers
 
 
 @functools.lru_cache(1)
