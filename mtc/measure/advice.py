@@ -149,7 +149,9 @@ def _on_verification(report: Report, ledger: Ledger) -> Iterator[tuple[str, str]
         if report.mismatches:
             text += f" and caught {counted(report.mismatches, 'mismatch', 'mismatches')}."
         else:
-            text += ' and found no mismatch. `verify="sample"` checks trusted devices less often.'
+            text += " and found no mismatch."
+            if _share(report, "kernel", "check") > _NOTABLE:
+                text += ' `verify="sample"` checks trusted devices less often.'
         yield "verification", text
     if ledger.together:
         text = (

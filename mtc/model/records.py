@@ -38,7 +38,8 @@ class Settlement:
     time: float
 
 
-class Share(NamedTuple):
+@dataclass(slots=True)
+class Share:
     """The calls of one batch in a bundle."""
 
     label: Label

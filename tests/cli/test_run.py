@@ -52,6 +52,24 @@ def test_the_default_engine_finishes_and_the_journal_resumes(script, tmp_path):
         assert report["executions"] == 5 - restored
 
 
+def test_sanitize_finds_a_read_past_the_end(script):
+    path = script("""
+        source = "__global__ void peek(const int* x, int i, int* y) { *y = x[i]; }"
+        peek = mtc.kernel(source, block=1, out={"y": ()}, verify=False)
+        peek([1, 2, 3, 4], 4).result()
+    """)
+    done = mtc("run", path, "--sanitize")
+    assert done.returncode == 1
+    assert "AddressSanitizer" in done.stderr
+
+
+def test_an_unknown_site_is_told_without_a_traceback(script):
+    done = mtc("run", script("mtc.task(abs)(1)"), "--site", "nowhere")
+    assert done.returncode == 2
+    assert "nowhere" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 def test_each_engine_gets_a_report(script, tmp_path):
     path = script("""
         for calls in (1, 2):

@@ -31,12 +31,13 @@ class Script:
         self.now = now
         self.recorder.tick(EPOCH + now, lambda: backlog or Backlog())
 
-    def submit(self, task, count, at, sealed=None, stage="", **facts):
+    def submit(self, task, count, at, sealed=None, stage="", piece=None, **facts):
+        """Returns the share that each of its bundles will hold: `piece` calls, or all."""
         sealed = at if sealed is None else sealed
         label, first = Label(task, stage), self._next_id
         self._next_id += count
         self.record(Submission(label, "kernel", count, first, EPOCH + at, EPOCH + sealed, **facts))
-        return Share(label, count, EPOCH + at, first)
+        return Share(label, piece or count, EPOCH + at, first)
 
     def bundle(self, shares, cut, returned, timings, settle=True, **facts):
         """`timings` maps each device to what `order` made."""

@@ -23,7 +23,7 @@ def own_directory(monkeypatch):
 @pytest.fixture
 def run():
     run = Script()
-    share = run.submit("f", 100, at=0)._replace(count=20)
+    share = run.submit("f", 100, at=0, piece=20)
     run.bundle([share], 0, 1, {"cpu:0": order([share], 0, kernel=1)})
     yield run
     run.recorder.close()

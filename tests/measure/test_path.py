@@ -57,7 +57,7 @@ def test_the_short_side_of_a_diamond_is_off_the_path():
 
 def test_waiting_behind_another_order_is_that_orders_time():
     run = Script()
-    share = run.submit("f", 30, at=0)._replace(count=10)
+    share = run.submit("f", 30, at=0, piece=10)
     for turn in range(3):
         run.bundle([share], 0, turn + 1.01, {"cpu:0": order([share], turn, kernel=1)})
     assert walls(run.report().phases) == {"kernel": 3, "return": 0.01}
@@ -65,7 +65,7 @@ def test_waiting_behind_another_order_is_that_orders_time():
 
 def test_an_order_whose_bundle_came_back_late_still_counts_as_work():
     run = Script(CPUS)
-    share = run.submit("f", 3, at=0)._replace(count=1)
+    share = run.submit("f", 3, at=0, piece=1)
     run.bundle([share], 0, 2, {"cpu:0": order([share], 1, kernel=1)})
     held_up = {"cpu:0": order([share], 0, kernel=1), "cpu:1": order([share], 0, kernel=2.5)}
     run.bundle([share], 0, 2.5, held_up)
@@ -77,7 +77,7 @@ def test_an_order_whose_bundle_came_back_late_still_counts_as_work():
 
 def test_launches_hidden_behind_the_previous_kernel_take_no_wall_time():
     run = Script([GPU])
-    share = run.submit("f", 20, at=0)._replace(count=10)
+    share = run.submit("f", 20, at=0, piece=10)
     run.bundle([share], 0, 1.5, {"cuda:0": order([share], 0, launch=0.5, kernel=1)})
     run.bundle([share], 0, 2.5, {"cuda:0": order([share], 1, launch=0.5, kernel=1)})
     report = run.report()
@@ -141,8 +141,8 @@ def test_crashed_and_cancelled_work_is_lost_time():
 def test_a_long_chain_survives_beside_many_short_bundles(monkeypatch):
     monkeypatch.setattr(path, "_RECENT", 16)
     run = Script()
-    link = run.submit("long", 3, at=0)._replace(count=1)
-    short = run.submit("short", 3000, at=0)._replace(count=1)
+    link = run.submit("long", 3, at=0, piece=1)
+    short = run.submit("short", 3000, at=0, piece=1)
     for turn in range(3):
         for at in (turn * 10 + step / 100 for step in range(990)):
             run.bundle([short], at, at + 0.009, {"cpu:1": order([short], at, kernel=0.001)})

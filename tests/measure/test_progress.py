@@ -28,7 +28,7 @@ def terminal(monkeypatch):
 def steady_run(seconds, progress):
     """100 calls finish each second."""
     run = Script(progress=progress)
-    share = run.submit("price", 100 * seconds, at=0)._replace(count=100)
+    share = run.submit("price", 100 * seconds, at=0, piece=100)
     run.tick(0)
     for second in range(seconds):
         run.bundle([share], second, second + 1, {"cpu:0": order([share], second, kernel=1)})
@@ -54,7 +54,7 @@ def test_a_batch_log_gets_rare_plain_lines(capsys):
 
 def test_a_task_that_queued_behind_another_has_its_own_rate(capsys):
     run = Script(progress=True)
-    share = run.submit("late", 1000, at=0)._replace(count=100)
+    share = run.submit("late", 1000, at=0, piece=100)
     for second in range(11):
         if second > 8:
             timings = {"cpu:0": order([share], second - 1, kernel=1)}
