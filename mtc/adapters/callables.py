@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mtc.language.base import TaskBase
+from mtc.language.function_arguments import Capture
 from mtc.language.functions import FunctionTask
 from mtc.language.future import Future
 
@@ -25,31 +25,48 @@ def as_task(function: Callable[..., Any]) -> TaskBase:
     return FunctionTask(function, "function", {}, answered_for=True)
 
 
-class Caller:
-    """Keeps a task for each function.
+@functools.lru_cache(256)
+def invoker(name: str) -> TaskBase:
+    """A task that calls its first argument. The engine learns costs, and reports them, by name."""
 
-    Bound methods and partials are made anew for each call, and callable objects change between
-    calls. So these are taken apart into a lasting function and arguments, captured at the call.
+    def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    invoke.__name__ = name
+    return as_task(invoke)
+
+
+class Caller:
+    """Keeps a task for each function that comes back.
+
+    Closures and bound methods are often made for one call, and objects change between calls. So
+    other callables travel as arguments, captured at each call.
     """
 
     def __init__(self) -> None:
         self._task_for = functools.lru_cache(_MOST_TASKS)(as_task)
+        self._seen: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+        self._capture = Capture("The call", by_reference=False)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future:
-        if type(function) is types.FunctionType:
+        if self._lasts(function):
             return self._task_for(function)(*args, **kwargs)
         if isinstance(function, TaskBase):
             return function(*args, **kwargs)
         if type(function) is functools.partial:
             return self.call(function.func, function.args + args, function.keywords | kwargs)
-        if inspect.ismethod(function):
-            return self.call(function.__func__, (function.__self__, *args), kwargs)
-        if not (inspect.isroutine(function) or isinstance(function, type | np.ufunc)):
-            return self._task_for(operator.call)(function, *args, **kwargs)
-        owner = getattr(function, "__self__", None)
-        if not isinstance(owner, type | types.ModuleType | None):  # A method written in C.
-            function, args = getattr(type(owner), function.__name__), (owner, *args)
-        return self._task_for(function)(*args, **kwargs)
+        name = getattr(function, "__name__", type(function).__name__)
+        # As a fixed argument, its random generators give each call draws of its own.
+        return invoker(name)(self._capture.fix(function, "function"), *args, **kwargs)
+
+    def _lasts(self, function: Any) -> bool:
+        if type(function) is types.FunctionType:
+            seen = function in self._seen
+            self._seen.add(function)
+            return seen
+        if type(function) is types.BuiltinFunctionType:
+            return isinstance(function.__self__, types.ModuleType)
+        return isinstance(function, np.ufunc)
 
     def clear(self) -> None:
         self._task_for.cache_clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, TypeGuard
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph, cull
@@ -12,7 +12,7 @@ from dask.core import flatten
 from dask.order import order
 from dask.utils import key_split
 
-from mtc.adapters.callables import Caller
+from mtc.adapters.callables import Caller, invoker
 from mtc.engine.engine import Engine, current_engine
 from mtc.language.future import Future
 from mtc.language.waiting import wait
@@ -20,6 +20,7 @@ from mtc.model.errors import DependencyFailed
 from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS
 from mtc.model.values import OUTPUT_BITS
+from mtc.node.code import generator_in
 
 _WORTH_A_TASK = 8  # A function, or a prefix of keys, with fewer nodes gets no task of its own.
 _MOST_ARGUMENTS = 32
@@ -58,8 +59,8 @@ class _Submission:
         self._uses.update(key for node in nodes.values() for key in node.dependencies)
         for key in self._uses.keys() - nodes.keys():
             raise KeyError(f"{key!r} is not a key in the graph")
-        plain = (node.func for node in nodes.values() if _is_plain(node))
-        self._function_counts = collections.Counter(map(id, plain))
+        self._plain = {key: node for key, node in nodes.items() if _is_plain(node)}
+        self._function_counts = collections.Counter(id(node.func) for node in self._plain.values())
 
     @functools.cached_property
     def _prefix_counts(self) -> collections.Counter[str]:
@@ -85,14 +86,15 @@ class _Submission:
         # Data that several nodes use becomes a call's value, so that it is pickled once.
         if isinstance(node, DataNode) and (self._uses[key] == 1 or type(node.value) in ATOMS):
             return node.value
-        if _is_plain(node) and self._function_counts[id(node.func)] >= _WORTH_A_TASK:
-            kwargs = {name: self._argument(value) for name, value in node.kwargs.items()}
-            future = self._caller.call(node.func, tuple(map(self._argument, node.args)), kwargs)
+        plain = self._plain.get(key)
+        if plain is not None and self._function_counts[id(plain.func)] >= _WORTH_A_TASK:
+            kwargs = {name: self._argument(value) for name, value in plain.kwargs.items()}
+            future = self._caller.call(plain.func, tuple(map(self._argument, plain.args)), kwargs)
         else:
             prefix = key_split(key)
             name = prefix if self._prefix_counts[prefix] >= _WORTH_A_TASK else "dask"
             inputs = {needed: self._values[needed] for needed in node.dependencies}
-            future = self._caller.call(_evaluator(name), (node, inputs), {})
+            future = invoker(name)(node, inputs)
         self.calls.append(future._ref >> OUTPUT_BITS)
         return future
 
@@ -108,18 +110,12 @@ def _is_plain(node: GraphNode) -> TypeGuard[Task]:
     """Whether it is one call of a function, whose arguments are data or other nodes' values."""
     if type(node) is not Task or node.has_subgraph() or len(node.args) > _MOST_ARGUMENTS:
         return False
-    return not any(isinstance(value, Task) for value in (*node.args, *node.kwargs.values()))
-
-
-@functools.lru_cache(256)
-def _evaluator(name: str) -> Callable[..., Any]:
-    """The engine learns costs, and reports them, by a function's name."""
-
-    def evaluate(node: Any, inputs: Any) -> Any:
-        return node(inputs)
-
-    evaluate.__name__ = name
-    return evaluate
+    # As an argument, a generator that two nodes share would be reseeded. Dask expects equal draws.
+    return not any(
+        isinstance(value, Task)
+        or generator_in(value.value if isinstance(value, DataNode) else value) is not None
+        for value in (*node.args, *node.kwargs.values())
+    )
 
 
 def _raise_first_failure(futures: list[Future]) -> None:

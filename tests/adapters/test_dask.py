@@ -73,6 +73,14 @@ def test_nodes_that_change_their_arguments_do_not_affect_each_other(get):
     assert dask.compute(*(dask.delayed(grow)(shared) for _ in range(20))) == (3,) * 20
 
 
+def test_a_seeded_generator_gives_the_draws_that_dask_gives(get):
+    seeded, draw = np.random.default_rng(0), lambda generator: generator.random()
+    expected = np.random.default_rng(0).random()
+    for argument in (seeded, DataNode(None, seeded), TaskRef("data")):
+        graph = {n: Task(n, draw, argument) for n in range(10)} | {"data": DataNode("data", seeded)}
+        assert get(graph, list(range(10))) == (expected,) * 10
+
+
 def test_arrays(get):
     x = da.random.default_rng(0).normal(size=(120, 120), chunks=30)
     y = da.from_array(np.arange(120.0), chunks=50)

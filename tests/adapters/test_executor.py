@@ -114,9 +114,11 @@ def test_a_decorator_may_supply_arguments(executor):
     assert executor.submit(supplying(lambda x, y: x + y), 1).result() == 11
 
 
-def test_a_generators_method_draws_afresh_for_each_call(executor):
-    for draw in (random.Random(0).random, np.random.default_rng(0).random):
-        futures = [executor.submit(draw) for _ in range(20)]
+def test_a_captured_generator_draws_afresh_for_each_call(executor):
+    generator = np.random.default_rng(0)
+    repeated = [[draw] * 20 for draw in (random.Random(0).random, lambda: generator.random())]
+    for draws in (*repeated, [lambda: generator.random() for _ in range(20)]):
+        futures = [executor.submit(draw) for draw in draws]
         assert len({future.result() for future in futures}) == 20
 
 
