@@ -29,6 +29,7 @@ from .model.faults import Faults as Faults
 from .node.context import array_module as array_module
 from .studies.scaling.study import scaling as scaling
 from .studies.campaign.study import campaign as campaign
+from .studies.compare.study import compare as compare
 from .studies.sweeps.designs import grid as grid
 from .studies.sweeps.designs import sample as sample
 from .studies.sweeps.errors import TableError as TableError

@@ -36,6 +36,10 @@ def as_kernel(task: TaskBase) -> KernelTask | None:
     return task if isinstance(task, KernelTask) else None
 
 
+def bound_names(task: TaskBase) -> set[str]:
+    return set(getattr(as_kernel(task) or task, "_fixed", ()))
+
+
 def bound_values(task: TaskBase) -> dict[str, Any]:
     """What `partial` gave, and a kernel's defaults."""
     if (kernel := as_kernel(task)) is None:

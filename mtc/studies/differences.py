@@ -52,7 +52,7 @@ def gaps(value: Any, reference: Any, tolerance: Tolerance, path: Any = ()) -> It
         return
     if len(parts) == len(expected) and _by_position(value, parts, reference, expected):
         expected = dict(zip(parts, expected.values(), strict=True))
-    for key in parts | expected:
+    for key in {**parts, **expected}:
         if key in parts and key in expected:
             yield from gaps(parts[key], expected[key], tolerance, (*path, key))
         else:
@@ -85,7 +85,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | Any:
         return dict(zip(value._fields, value, strict=True))
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
-    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
     return dict(enumerate(value)) if is_sequence else None
 
 

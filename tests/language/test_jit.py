@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import mtc
 from mtc.compiler import nvrtc
 from mtc.devices.jit import gpu_cubin
+from mtc.engine.journal import fingerprint
 from tests.scripts import run_script
 
 
@@ -43,8 +44,13 @@ def trace(matrix: NDArray[np.float32], weights: np.ndarray, picks: numba.int32[:
 
 @mtc.jit
 def draws(seed: int):
-    rng, other = np.random.default_rng(seed), np.random.default_rng((seed, 2**40, 7, 8))
-    return walk(rng), rng.integers(0, 10), rng.integers(0, 10), rng.gamma(2.5), other.random()
+    rng, others = np.random.default_rng(seed), [stream(seed, number) for number in range(2)]
+    extra = others[0].random() - others[1].random() + stream(seed, 3).integers(0, 1000)
+    return walk(rng), rng.integers(0, 10), rng.integers(0, 10), rng.gamma(2.5), extra
+
+
+def stream(seed, number):
+    return np.random.default_rng((seed, 2**40, 7, number))
 
 
 def walk(rng):
@@ -248,6 +254,28 @@ def test_changed_captures_are_seen_through_every_kind_of_helper(cpu_engine):
     assert [call.result() for call in (first, second, bound(1))] == [104, 105, 123]
 
 
+def test_a_digest_follows_the_code_but_not_its_place():
+    def digest(helper, blank_lines=0):
+        scope = {"numba": numba, "__name__": "script"}
+        exec("\n" * blank_lines + f"{helper}\ndef f(x: float): return g(x)", scope)
+        return mtc.jit(scope["f"]).definition.program.digest
+
+    plain, ufunc = "def g(x): return x + {}", "@numba.vectorize\ndef g(x): return x + {}"
+    assert digest(plain.format(1)) == digest(plain.format("1  # one"), blank_lines=3)
+    assert digest(plain.format(1)) != digest(plain.format(1.0))
+    assert digest(ufunc.format(1)) != digest(ufunc.format(2))
+
+
+def test_a_journal_restores_calls_with_equal_bound_values(tmp_path):
+    restored = []
+    for y in (1, 1, 2):
+        with mtc.Engine(gpus=0, cpus=1, journal=tmp_path / "journal") as engine:
+            assert scramble.partial(y=y)(1).result() == 31 + y
+        restored.append(engine.report().restored)
+    assert restored == [0, 1, 0]
+    assert len({fingerprint(scramble.partial(y=y)) for y in (1, 1, 2)}) == 2
+
+
 def factorial(n):
     if n < 2:
         return 1
@@ -317,10 +345,6 @@ def imports(x: float):
     return os.getpid()
 
 
-def returns_generator(seed: int):
-    return np.random.default_rng(seed)  # here
-
-
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -342,7 +366,7 @@ def test_what_cannot_be_compiled_is_refused_with_its_line(function, reason):
     assert str(caught.value).startswith(f"{__file__}:{line_of(function, '# here')}: ")
 
 
-@pytest.mark.parametrize("helper", [missing, prints, returns_generator])
+@pytest.mark.parametrize("helper", [missing, prints])
 def test_an_error_in_a_helper_has_the_helpers_line(helper):
     @mtc.jit
     def caller(x: int):

@@ -1,6 +1,6 @@
 """`np.random.default_rng(seed)` inside compiled code, with the very numbers that NumPy draws.
 
-Numba has NumPy's distributions but can't make a generator. This is PCG64, on the caller's stack.
+Numba has NumPy's distributions but can't make a generator. This is PCG64.
 """
 
 from __future__ import annotations
@@ -12,22 +12,24 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
-from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.cpython.unsafe import tuple as tuples
 from numba.extending import intrinsic, overload, register_jitable
 
-GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _BITS = types.NumPyRandomBitGeneratorType("bit_generator")
 _I32, _I64, _I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 _STATE = ir.LiteralStructType([_I128, _I128, _I32, _I32])  # And whether half a word is left over.
+_STATE_BYTES = 48
 _MULTIPLIER = _I128(0x2360ED051FC65DA44385DF649FCCF645)
 _LOW = 0xFFFFFFFF
+_with_item: Any = tuples.tuple_setitem
 
 
 def default_rng(seed: Any = None) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-@overload(default_rng, inline="always")
+@overload(default_rng)
 def _default_rng(seed: Any = None) -> Any:
     if isinstance(seed, types.Integer):
         return lambda seed=None: _generator(_seed_words((seed,)))
@@ -55,7 +57,7 @@ def _mix_into(pool: Any, word: int, constant: int, skipped: int) -> Any:
         if index != skipped:
             hashed, constant = _hash(word, constant, 0x931E8875)
             mixed = (0xCA01F9DD * pool[index] - 0x4973F715 * hashed) & _LOW
-            pool = tuple_setitem(pool, index, mixed ^ mixed >> 16)
+            pool = _with_item(pool, index, mixed ^ mixed >> 16)
     return pool, constant
 
 
@@ -77,7 +79,7 @@ def _seed_words(seeds: Any) -> Any:
     pool, constant = (0, 0, 0, 0), 0x43B0D7E5
     for index in range(4):
         word, constant = _hash(max(_word(seeds, index), 0), constant, 0x931E8875)
-        pool = tuple_setitem(pool, index, word)
+        pool = _with_item(pool, index, word)
     for index in range(4):
         pool, constant = _mix_into(pool, pool[index], constant, index)
     for index in range(4, 2 * len(seeds)):
@@ -88,12 +90,11 @@ def _seed_words(seeds: Any) -> Any:
     for index in range(4):
         low, constant = _hash(pool[2 * index % 4], constant, 0x58F38DED)
         high, constant = _hash(pool[(2 * index + 1) % 4], constant, 0x58F38DED)
-        words = tuple_setitem(words, index, high << 32 | low)
+        words = _with_item(words, index, high << 32 | low)
     return words
 
 
-@intrinsic
-def _generator(typing_context: Any, words: Any) -> Any:
+def _type_generator(typing_context: Any, words: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = [builder.zext(word, _I128) for word in cgutils.unpack_tuple(builder, arguments[0])]
         start, sequence = (
@@ -101,8 +102,8 @@ def _generator(typing_context: Any, words: Any) -> Any:
         )
         increment = builder.or_(builder.shl(sequence, _I128(1)), _I128(1))
         position = builder.add(builder.mul(builder.add(increment, start), _MULTIPLIER), increment)
-        state = cgutils.alloca_once(builder, _STATE)
-        state.align = 16
+        memory = context.nrt.meminfo_alloc(builder, _I64(_STATE_BYTES))
+        state = builder.bitcast(context.nrt.meminfo_data(builder, memory), _STATE.as_pointer())
         fields = [position, increment, _I32(0), _I32(0)]
         builder.store(cgutils.make_anonymous_struct(builder, fields), state)
 
@@ -111,11 +112,14 @@ def _generator(typing_context: Any, words: Any) -> Any:
         for name, (result, body) in _DRAWS.items():
             function = _define(builder.module, name, result, body)
             setattr(bits, f"fnptr_{name}", builder.ptrtoint(function, _I64))
-        generator = cgutils.create_struct_proxy(GENERATOR)(context, builder)
-        generator.bit_generator = bits._getvalue()
+        generator = cgutils.create_struct_proxy(_GENERATOR)(context, builder)
+        generator.bit_generator, generator.meminfo = bits._getvalue(), memory
         return generator._getvalue()
 
-    return GENERATOR(words), build
+    return _GENERATOR(words), build
+
+
+_generator: Any = intrinsic(_type_generator)
 
 
 def _define(module: Any, name: str, result: Any, body: Any) -> Any:

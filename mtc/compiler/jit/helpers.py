@@ -21,7 +21,7 @@ from mtc.compiler.jit.references import (
 class Copies:
     def __init__(self, with_lines: bool) -> None:
         self.dispatchers: dict[Any, Any] = {}
-        self._options = {
+        self._options: dict[str, Any] = {
             "boundscheck": True,
             "debug": with_lines,
             "no_cpython_wrapper": True,

@@ -20,7 +20,7 @@ from numba.core.errors import NumbaDebugInfoWarning, NumbaError, UnsupportedByte
 from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
-from mtc.compiler.jit import complaints, externals, generators, modules
+from mtc.compiler.jit import complaints, externals, modules
 from mtc.compiler.jit.annotations import Signature
 from mtc.compiler.jit.helpers import Copies
 from mtc.model.errors import CompileError
@@ -60,7 +60,6 @@ def lower(function: Any, signature: Signature) -> Lowered:
         copies = Copies(with_lines=False)
         ranks, compiled = _compile(function, copies, signature)
         outputs = _outputs(function, compiled.signature.return_type, signature)
-        _refuse_escaping_generators(copies)
         module = _module(compiled, list(outputs.values()))
         if refused := complaints.refused_symbols(module):
             copies = Copies(with_lines=True)
@@ -92,7 +91,7 @@ def _portable() -> Iterator[None]:
 
 def _compile(function: Any, copies: Copies, signature: Signature) -> tuple[tuple[int, ...], Any]:
     """Where annotations leave it open, arrays get the fewest axes with which the code compiles."""
-    failures = []
+    failures: list[Exception] = []
     for ranks in itertools.islice(
         _guesses([each.rank for each in signature.inputs]), _MOST_GUESSES
     ):
@@ -141,17 +140,6 @@ def _outputs(function: Any, returned: Any, signature: Signature) -> dict[str, np
     return dict(zip(getattr(returned, "fields", numbered), dtypes, strict=True))
 
 
-def _refuse_escaping_generators(copies: Copies) -> None:
-    for dispatcher in copies.dispatchers.values():
-        for signature in dispatcher.nopython_signatures:
-            if generators.GENERATOR.name in str(signature.return_type):
-                raise complaints.about_returning(
-                    dispatcher.py_func,
-                    "a random generator ends with the function that made it, so it can't be "
-                    "returned. Make it in the caller and pass it down",
-                )
-
-
 def _module(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
     module = llvm.parse_assembly(compiled.library.get_llvm_str())
     stubs = ""
@@ -198,7 +186,7 @@ def _entry(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
     returned = signature.return_type
     items = [(value, returned)]
     if isinstance(returned, types.BaseTuple):
-        items = list(zip(cgutils.unpack_tuple(builder, value), returned, strict=True))
+        items = list(zip(cgutils.unpack_tuple(builder, value), returned.types, strict=True))
     for (item, kind), wanted, target in zip(items, stored, targets, strict=True):
         context.pack_value(builder, wanted, context.cast(builder, item, kind, wanted), target)
     builder.ret(_I64(0))

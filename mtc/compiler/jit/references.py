@@ -101,6 +101,8 @@ class Contents:
             return getattr(value, "_fields", ()), items
         if isinstance(value, type):
             return self._class(value)
+        if inner := helper_of(getattr(value, "__wrapped__", None)):  # Such as numba.vectorize.
+            return type(value).__name__, self._function(inner)
         return _code(value) if isinstance(value, types.CodeType) else _atom(value)
 
     def _function(self, function: types.FunctionType) -> Any:

@@ -38,14 +38,16 @@ __device__ __noinline__ long long mtc_victim({parameters}long long mtc_step, int
                   "h"((unsigned short)(1u << mtc_bit % 16)) : "memory");
   ::{entry}({arguments});
   long long mtc_rest;
-  asm volatile("add.s64 %0, mtc_left, 0; and.b64 mtc_left, mtc_left, 0;" : "=l"(mtc_rest) :: "memory");
+  asm volatile("add.s64 %0, mtc_left, 0; and.b64 mtc_left, mtc_left, 0;"
+               : "=l"(mtc_rest) :: "memory");
   return mtc_rest;
 }}
 
 __global__ void mtc_struck({parameters}long long mtc_thread, long long mtc_step, int mtc_bit,
                            unsigned long long* mtc_steps) {{
   long long mtc_index = blockIdx.x + gridDim.x * (blockIdx.y + (long long)gridDim.y * blockIdx.z);
-  mtc_index = ((mtc_index * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+  mtc_index = (mtc_index * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y;
+  mtc_index = mtc_index * blockDim.x + threadIdx.x;
   long long mtc_rest = mtc_victim({passed}mtc_index == mtc_thread ? mtc_step : 0, mtc_bit);
   if (mtc_thread < 0) atomicMax(mtc_steps, (unsigned long long)-mtc_rest);
 }}

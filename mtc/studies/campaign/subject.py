@@ -59,7 +59,9 @@ def make_case(definition: Kernel, values: dict[str, Any]) -> Case:
         allocated[number] = fix(formula)
         lanes = definition.parameters[number].dtype.shape
         seen[number] = ArrayShape(allocated[number].evaluate() + lanes)
-    launch = {name: fix(getattr(definition, name)) for name in ("block", "grid", "shared_bytes")}
+    launch: dict[str, Any] = {
+        name: fix(getattr(definition, name)) for name in ("block", "grid", "shared_bytes")
+    }
     return Case(
         dataclasses.replace(definition, allocated=allocated, required={}, **launch), arguments
     )

@@ -1,0 +1,1 @@
+"""`mtc.compare`: where a task or a workflow parts from its reference."""
