@@ -5,9 +5,12 @@ import tempfile
 import pytest
 
 import mtc
+from mtc.model.messages import Device
 from mtc.node.discovery import find_gpus
-from tests.shuffling import shuffling_node
+from mtc.node.local import LocalNode
+from mtc.node.process import WorkerSpec
 
+TEST_DEVICES = {"shuffling": "tests.shuffling:Shuffler", "emulating": "tests.emulating:Emulator"}
 BACK_ENDS = ["cpu", "shuffling", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -30,16 +33,27 @@ def private_live_folder():
 
 
 def new_engine(back_end, devices=None, **options):
-    if back_end == "shuffling":
-        return mtc.Engine(shuffling_node(devices or 1), **options)
+    if back_end in TEST_DEVICES:
+        names = [f"cpu:{number}" for number in range(devices or 1)]
+        specs = [WorkerSpec(Device(n, "cpu", back_end), TEST_DEVICES[back_end], 4) for n in names]
+        return mtc.Engine(LocalNode(workers=specs), **options)
     if back_end == "cuda":
         return mtc.Engine(gpus=[0] * (devices or 1), cpus=2, **options)
     return mtc.Engine(gpus=0, cpus=devices or 2, **options)
 
 
-@pytest.fixture(scope="module", params=BACK_ENDS)
+def pytest_generate_tests(metafunc):
+    """A test runs on each back end, unless it or its module says which."""
+    chosen = any(
+        mark.args[0] == "back_end" for mark in metafunc.definition.iter_markers("parametrize")
+    )
+    if "back_end" in metafunc.fixturenames and not chosen:
+        back_ends = BACK_ENDS + getattr(metafunc.module, "MORE_BACK_ENDS", [])
+        metafunc.parametrize("back_end", back_ends, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def back_end(request):
-    """The contract suite runs once for each of these."""
     if request.param == "cuda" and not has_gpu():
         pytest.skip("needs a GPU")
     return request.param

@@ -16,15 +16,6 @@ import numpy as np
 
 from mtc.devices.backend import Memory
 from mtc.devices.cpu import Cpu, CpuStream
-from mtc.model.messages import Device
-from mtc.node.local import LocalNode
-from mtc.node.process import WorkerSpec
-
-
-def shuffling_node(devices=1):
-    backend = f"{__name__}:Shuffler"
-    specs = [WorkerSpec(Device(f"cpu:{n}", "cpu", "shuffler"), backend, 4) for n in range(devices)]
-    return LocalNode(workers=specs)
 
 
 class Event:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -28,6 +29,14 @@ class Launch(NamedTuple):
     shared_bytes: int
     waits: bool  # Some of the calls wait for others.
     grid: Shape | None = None  # For one call that can't be fused.
+
+    def steps(self, part: int, tickets: int) -> list[tuple[Shape, tuple[int, ...]]]:
+        """The grids to launch on a GPU, each with the arguments of `mtc_run`."""
+        if self.grid is None:
+            return [((self.blocks, 1, 1), (part, self.first, self.calls, tickets, 0))]
+        helpers = self.blocks - math.prod(self.grid)
+        steps = [((helpers, 1, 1), 0), (self.grid, helpers)]
+        return [(grid, (part, self.first, 1, 0, skip)) for grid, skip in steps if all(grid)]
 
 
 class Event(Protocol):

@@ -87,7 +87,7 @@ class Cpu:
     def __init__(self, running_address: int, slots: int, sanitize: bool) -> None:
         self.sanitizing = sanitize
         self._streams = [CpuStream()]
-        read_clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
+        read_clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
         self._host = (ctypes.c_uint64 * 4)(
             read_clock, time.CLOCK_MONOTONIC, running_address, _NEVER
         )

@@ -124,16 +124,10 @@ class GpuKernel:
             self._shared_limits[function.ptr] = shared_bytes
 
     def launch(self, stream: GpuStream, part: int, launch: Launch, tickets: int) -> None:
-        first, calls, blocks, block, shared_bytes, _, grid = launch
-        function = self._functions[math.prod(block)]
-        fused = blocks if grid is None else blocks - math.prod(grid)
-        if fused:
-            function((fused,), block, (part, first, calls, tickets, 0), shared_bytes, stream.stream)
-        if fused < blocks:
-            together = {"enable_cooperative_groups": True} if self._program.grid_sync else {}
-            function(
-                grid, block, (part, first, 1, 0, fused), shared_bytes, stream.stream, **together
-            )
+        function = self._functions[math.prod(launch.block)]
+        for grid, arguments in launch.steps(part, tickets):
+            together = self._program.grid_sync and grid is launch.grid
+            function(grid, launch.block, arguments, launch.shared_bytes, stream.stream, together)
 
     def fault_text(self) -> str:
         return ""  # On a GPU, a kernel that stops itself ends the worker.

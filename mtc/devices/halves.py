@@ -36,7 +36,7 @@ def confined_streams(resource: Any, count: int) -> list[Any]:
 
 
 def split(count: int | None = None) -> tuple[Any, Any] | None:
-    """`count` multiprocessors, by default about half, and the rest; None if the card can't split."""
+    """`count` multiprocessors, by default half, and the rest; None if the card can't split."""
     if _call(driver.cuDriverGetVersion) < _FIRST_VERSION:
         return None
     kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM

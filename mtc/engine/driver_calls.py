@@ -31,7 +31,7 @@ _SAMPLE = 64
 
 class DriverCalls:
     def __init__(
-        self, store: Store, intake: Intake, threads: ScriptThreads, post: Callable[[Any], None]
+        self, store: Store, intake: Intake, threads: ScriptThreads, post: Callable[[Any], object]
     ) -> None:
         """`post` hands an event or a record to the engine's thread."""
         self._store = store

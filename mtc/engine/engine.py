@@ -216,7 +216,7 @@ class Engine:
             if not cancel and self in _running and not self._loop.wait_for_all(2):
                 count = self._loop.scheduler.graph.unsettled
                 say(
-                    f"mtc: the script raised {error!r}\nWaiting for {count:,} calls; Ctrl-C stops.\n"
+                    f"mtc: the script raised {error!r}\n{count:,} calls go on; Ctrl-C stops them.\n"
                 )
         except BaseException:
             cancel = True

@@ -51,7 +51,7 @@ class Loop:
         self.intake = Intake(self)
         self.threads = ScriptThreads(self.wake)
         self.notices = Notices(self.threads)
-        self.error: BaseException | None = None  # Of the engine itself, not of a call.
+        self.error: BaseException | None = None
         self._pool, self._recorder, self._journal = pool, recorder, journal
         self._driver = DriverCalls(self.outcomes, self.intake, self.threads, self._post)
         self._inbox: collections.deque[Any] = collections.deque()
@@ -271,7 +271,7 @@ class Loop:
                 self.notices.submitted(batches)
             spent, intake.submit_seconds = intake.submit_seconds, 0.0
             self._recorder.spent("submit", spent + time.perf_counter() - began)
-        requests = []
+        requests: list[Any] = []
         for item in posted:
             if isinstance(item, Gate):
                 self._gates.append(item)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import dis
 import functools
@@ -76,7 +77,7 @@ class Captured:
         if scope is home or function.__module__ == "__main__":
             for name in sorted(global_names(function.__code__)):
                 value = scope.get(name, _UNSET)
-                if value is not _UNSET or name not in function.__builtins__:
+                if value is not _UNSET or not hasattr(builtins, name):
                     self._globals.append((scope, name, value))
                     self._visit(value, home)
         for cell in function.__closure__ or ():

@@ -74,7 +74,7 @@ class Future:
         return (failure := self._failure()) is not None and failure.cancelled
 
     def add_done_callback(self, callback: Callable[[Future], object]) -> None:
-        """Call `callback(self)` when done: now if it is, else later on one of the engine's threads."""
+        """Call `callback(self)` when done: now if it is, else later on a thread of the engine."""
         if self.done():
             run_callback(callback, self)
         else:
@@ -185,11 +185,11 @@ def single_kind(kind: type[Future], output: int) -> type[Future]:
 
 
 @functools.lru_cache(1024)
-def _borrowing(kind: type[Future]) -> type[Future]:
+def _borrowing(kind: Any) -> type[Future]:
     return type("Future", (kind,), {"__slots__": ("_owner",), "__del__": lambda self: None})
 
 
-def part_of(owner: object, intake: Intake, ref: int, kind: type[Future]) -> Future:
+def part_of(owner: object, intake: Intake, ref: int, kind: Any) -> Future:
     """A future for a call that `owner` keeps alive."""
     part: Any = object.__new__(_borrowing(kind))
     part._intake, part._ref, part._owner = intake, ref, owner

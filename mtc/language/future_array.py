@@ -12,7 +12,7 @@ from mtc.language.future import Future, future_kind, output_number, part_of, set
 from mtc.language.intake import Intake
 from mtc.language.scope import Scope, current_scope
 from mtc.model.batch import Column, Many
-from mtc.model.indexing import NO_IDS, Ints, is_uniform
+from mtc.model.indexing import NO_IDS, Ints, Rows, is_uniform, run_of
 from mtc.model.task import Task
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, assemble, record
 
@@ -48,6 +48,7 @@ class FutureArray:
     ) -> None:
         self._intake = intake
         self._ids = ids
+        self._rows: Rows = ids  # The same, as a slice if they are known to be consecutive.
         self._outputs = outputs
         self._kind = kind
         self._owner = owner  # Whatever keeps the calls alive.
@@ -83,7 +84,7 @@ class FutureArray:
                 yield part_of(self._owner, self._intake, ref, self._kind)
 
     def __getitem__(self, key: Any) -> Any:
-        """`[i]` is a `Future`. A slice, an index array or an output's name gives a `FutureArray`."""
+        """`[i]` is a `Future`. A slice, index array or output's name gives a `FutureArray`."""
         self._mark_used()
         intake, outputs, kind = self._intake, self._outputs, self._kind
         if isinstance(key, str):
@@ -112,7 +113,7 @@ class FutureArray:
         self._mark_used()
         if not self._intake.sink.wait(self._ids, timeout):
             raise TimeoutError(f"{self._kind._task_name} did not finish within {timeout} s")
-        failures = self._intake.sink.outcomes.failures(self._ids)
+        failures = self._intake.sink.outcomes.failures(self._rows)
         for failure in failures.values():
             failure.root.observed = True
         return failures
@@ -127,7 +128,7 @@ class FutureArray:
             failure.value()
         if not len(self):
             return self._empty()
-        pieces = self._intake.sink.outcomes.resolve(self._ids, self._outputs)
+        pieces = self._intake.sink.outcomes.resolve(self._rows, self._outputs)
         return assemble(len(self), pieces, self._kind._stacks)
 
     def exceptions(self, timeout: float | None = None) -> dict[int, BaseException]:
@@ -186,7 +187,7 @@ def gather(futures: Iterable[Future | FutureArray]) -> FutureArray:
     if isinstance(futures, FutureArray):
         return futures
     items: list[Any] = list(futures)
-    kinds = set(map(type, items))
+    kinds: set[Any] = set(map(type, items))
     if FutureArray in kinds:
         return gather(item._whole() if isinstance(item, FutureArray) else item for item in items)
     for kind in kinds:
@@ -222,7 +223,9 @@ def submit_map(
     hold = _Hold(intake, ids, task.name if task.changes_argument else None)
     if intake.next_ref > intake.pause_at:
         intake.sink.catch_up()
-    return FutureArray(intake, ids, 0, kind, hold, empty)
+    futures = FutureArray(intake, ids, 0, kind, hold, empty)
+    futures._rows = run_of(ids)
+    return futures
 
 
 def empty_outputs(names: tuple[str, ...], dtypes: Sequence[np.dtype[Any]]) -> Callable[[], Any]:

@@ -24,12 +24,14 @@ _ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other ar
 class Outcomes(Protocol):
     def find(self, call: int) -> tuple[Values | Failure, int] | None: ...
     def settled(self, ids: Ints) -> Mask: ...
-    def failures(self, ids: Ints) -> dict[int, Failure]: ...
-    def resolve(self, ids: Ints, outputs: int | Ints) -> list[tuple[Rows, Values]]: ...
+    def failures(self, ids: Rows) -> dict[int, Failure]: ...
+    def resolve(self, ids: Rows, outputs: int | Ints) -> list[tuple[Rows, Values]]: ...
 
 
 class Sink(Protocol):
     """The engine, as calls and futures see it."""
+
+    error: BaseException | None  # Of the engine itself.
 
     @property
     def outcomes(self) -> Outcomes: ...
@@ -71,7 +73,7 @@ class OpenRows(NamedTuple):
     stage: str
     opened: float
     cells: list[Any]  # Row after row: the arguments, then the call's reference.
-    index: dict[Form, list[Any]]  # Where its scope looks it up.
+    by_form: dict[Form, list[Any]]  # Where its scope looks it up.
 
     def seal(self) -> Batch:
         form, width = self.form, len(self.form.builders) + 1
@@ -97,6 +99,7 @@ class Intake:
         self.submit_seconds = 0.0
         self.claims: dict[str, Any] = {}  # The calls that write files, by path.
         self.at_end: list[Callable[[], None]] = []  # Run once the workers are gone.
+        self.witness: list[Batch] | None = None  # While set, it gets every batch; none is freed.
         # Finalisers only append to these, since they may run at any moment in any thread.
         self.dropped: list[int] = []
         self.dropped_maps: list[Ints] = []
@@ -107,18 +110,20 @@ class Intake:
 
     def _begin(self) -> float:
         if self.closed:
-            raise RuntimeError("The engine was closed while this call was being made.")
+            raise self.sink.error or RuntimeError(
+                "The engine was closed while this call was being made."
+            )
         now = time.time()
         if self.opened is None:
             self.opened = now
             self.sink.wake()
         return now
 
-    def open_rows(self, form: Form, stage: str, index: dict[Form, list[Any]]) -> list[Any]:
+    def open_rows(self, form: Form, stage: str, by_form: dict[Form, list[Any]]) -> list[Any]:
         """Start a batch. The caller holds the lock."""
-        rows = OpenRows(form, stage, self._begin(), [], index)
+        rows = OpenRows(form, stage, self._begin(), [], by_form)
         self._rows.append(rows)
-        index[form] = rows.cells
+        by_form[form] = rows.cells
         return rows.cells
 
     def add_columns(
@@ -139,6 +144,8 @@ class Intake:
 
     def take_drops(self) -> Drops:
         """Call this before `seal`: a future is dropped only after the calls that it went into."""
+        if self.witness is not None:
+            return Drops(NO_IDS, [])
         unread = _drain(self.unread_maps)
         for name, refs in self.dropped_unread.copy().items():
             if refs:
@@ -153,10 +160,13 @@ class Intake:
             rows, self._rows = self._rows, []
             maps, self._maps = self._maps, []
             for each in rows:
-                each.index.clear()
+                each.by_form.clear()
             self.opened = None
             self.pause_at = self.next_ref + ROWS_PER_SEAL * REF_STEP
-        return [each.seal() for each in rows if each.cells] + maps
+        batches = [each.seal() for each in rows if each.cells] + maps
+        if (witness := self.witness) is not None:
+            witness += batches
+        return batches
 
 
 def _ids_of(refs: list[int]) -> Ints:

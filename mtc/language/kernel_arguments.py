@@ -27,7 +27,7 @@ class Held:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Snapshot | Future) -> None:
+    def __init__(self, value: Any) -> None:
         self.value = value
 
 
@@ -53,6 +53,12 @@ class Argument(abc.ABC):
     @abc.abstractmethod
     def _whole_column(self, rows: Any) -> Any:
         """A map's values converted at once, or None if they must be taken one by one."""
+
+    def _range(self, rows: range) -> np.ndarray:
+        """In the parameter's own type where its ends fit, which spares checking every value."""
+        ends = np.array([rows.start, rows.stop])
+        fits = self._dtype.kind in "iu" and np.array_equal(ends.astype(self._dtype), ends)
+        return np.arange(rows.start, rows.stop, rows.step, self._dtype if fits else None)
 
     def fix(self, value: Any) -> Any:
         """Capture a value for `partial`."""
@@ -88,7 +94,7 @@ class Argument(abc.ABC):
     def repeated(self, value: Any, count: int, intake: Intake, held: list[Any]) -> Column:
         held.append(cell := self.take(value, intake))
         if type(cell) is Held:
-            return Column(Constant(None), np.broadcast_to(cell.value._ref, count))  # type: ignore[union-attr]
+            return Column(Constant(None), np.broadcast_to(cell.value._ref, count))
         return Column(Constant(cell))
 
     def column(self, rows: Any, intake: Intake, held: list[Any]) -> Column:
@@ -99,7 +105,7 @@ class Argument(abc.ABC):
                 return Column(Constant(None), rows._refs())
             rows = rows.result()
         if isinstance(rows, range):
-            rows = np.arange(rows.start, rows.stop, rows.step)
+            rows = self._range(rows)
         if isinstance(rows, np.ndarray) and rows.dtype.kind == "O":
             rows = rows.tolist()
         if not len(rows):

@@ -82,7 +82,7 @@ class Blob:
         return self.view.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Blob.of, (pickle.PickleBuffer(self.view), self.key)
+        return Blob.of, (pickle.PickleBuffer(self.view.data), self.key)
 
     def lend(self) -> tuple[Any, ...]:
         """A reduction for another process on this machine, valid while this blob lives."""

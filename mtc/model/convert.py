@@ -66,7 +66,7 @@ class Converter:
     def _numbers(self, value: Any, expected: str) -> Array:
         if on_device(value):
             value = value.get() if hasattr(value, "get") else value.cpu()
-        if hasattr(value, "mask") and isinstance(value, np.ndarray) and np.any(value.mask):
+        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
             raise ValueError(f"{self._subject} has masked elements; fill them first")
         try:
             array = np.asarray(value, None if hasattr(value, "dtype") else self._hint(value))

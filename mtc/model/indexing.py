@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ Rows: TypeAlias = "slice | Ints"
 
 NO_IDS: Ints = np.empty(0, np.int64)
 EVERY_ROW = slice(None)
+_WORTH_A_LOOK = 1024
 
 
 def ints(values: Any) -> Ints:
@@ -52,6 +54,17 @@ def is_uniform(values: Array) -> bool:
     return len(values) == 1 or not np.count_nonzero(values != values[0])
 
 
+def few_runs(breaks: Mask) -> list[slice] | None:
+    """The stretches between breaks, unless they are too short to be worth handling one by one.
+
+    `breaks[i]` says that a new stretch begins at `i + 1`.
+    """
+    if np.count_nonzero(breaks) > len(breaks) // 64:
+        return None
+    bounds = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
+    return [slice(*pair) for pair in itertools.pairwise(bounds)]
+
+
 def groups(keys: Array) -> Iterator[tuple[int, Rows]]:
     """Each distinct key, in rising order, with the rows that hold it."""
     if not len(keys):
@@ -59,6 +72,11 @@ def groups(keys: Array) -> Iterator[tuple[int, Rows]]:
     if is_uniform(keys):
         yield keys.item(0), EVERY_ROW
         return
+    if len(keys) > _WORTH_A_LOOK and (runs := few_runs(keys[1:] != keys[:-1])):
+        by_key = {keys.item(run.start): run for run in runs}
+        if len(by_key) == len(runs):
+            yield from sorted(by_key.items())
+            return
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]

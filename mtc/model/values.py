@@ -30,9 +30,9 @@ def python_name(name: str) -> str:
 
 @functools.cache
 def _record_type(names: tuple[str, ...]) -> Any:
-    kind: Any = collections.namedtuple("Outputs", map(python_name, names), rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (record, (names, tuple(self)))
-    return kind
+    fields: Any = collections.namedtuple("Outputs", map(python_name, names), rename=True)  # type: ignore[misc]
+    members = {"__slots__": (), "__reduce__": lambda self: (record, (names, tuple(self)))}
+    return type("Outputs", (fields,), members)
 
 
 def record(names: tuple[str, ...], values: Sequence[Any]) -> Any:
@@ -134,7 +134,7 @@ class Failure:
         if isinstance(self._error, Packed):
             try:
                 self._error = unpack(self._error)
-                self._traceback = self._error.__traceback__  # type: ignore[union-attr]
+                self._traceback = self._error.__traceback__
             except Exception as problem:
                 self._error = Error(f"{self.summary} (it can't be unpickled here: {problem!r})")
         assert isinstance(self._error, BaseException)

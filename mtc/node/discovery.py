@@ -11,7 +11,7 @@ import platform
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mtc.model.errors import SiteError
 
@@ -60,12 +60,12 @@ def cpu_model() -> str:
 
 
 def find_gpus() -> list[FoundGpu]:
-    """The visible GPUs. Raises `SiteError`, with the remedy, if there are some that can't be used."""
+    """The visible GPUs. Raises `SiteError`, with the remedy, if some can't be used."""
     for vendor in VENDORS:
         listed = os.environ.get(vendor.variable)
-        if listed not in ("", "-1") and any(map(os.path.exists, vendor.device_files)):
-            if found := _probe(vendor, listed):
-                return list(found)
+        present = listed not in ("", "-1") and any(map(os.path.exists, vendor.device_files))
+        if present and (found := _probe(vendor, listed)):
+            return list(found)
     return []
 
 
@@ -74,7 +74,9 @@ def _probe(vendor: Vendor, listed: str | None) -> tuple[FoundGpu, ...]:
     script = str(Path(__file__).with_name("gpu_probe.py"))
     command = [sys.executable, "-I", "-S", script, vendor.library, vendor.prefix]
     probe = subprocess.run(command, capture_output=True, text=True, check=False)
-    answer = json.loads(probe.stdout) if probe.stdout else {"error": probe.stderr or "it crashed"}
+    answer: dict[str, Any] = (
+        json.loads(probe.stdout) if probe.stdout else {"error": probe.stderr or "it crashed"}
+    )
     # Any recent AMD graphics driver makes /dev/kfd, so without ROCm it promises nothing.
     if answer.get("status") == _NO_DEVICE or (
         vendor.prefix == "hip" and answer.keys() == {"error"}

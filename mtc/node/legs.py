@@ -105,7 +105,7 @@ class Leg:
         open_task: Callable[[Task], tuple[Any, bool]],
         needed: Callable[[Ints], Mask],
     ) -> None:
-        """`open_task` gives a task's code and whether to verify it; `needed`, which values to keep."""
+        """`open_task` gives a task's code and whether to verify it; `needed`, what to keep."""
         self._open_task, self._needed = open_task, needed
         merged: dict[Any, list[Batch]] = {}
         for batch in batches:

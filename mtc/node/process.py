@@ -81,7 +81,7 @@ class WorkerProcess:
         for name in ("stdout", "stderr"):
             descriptor = getattr(self._process, name).fileno()
             os.set_blocking(descriptor, False)
-            self.pipes[descriptor] = name, codecs.getincrementaldecoder("utf-8")("replace")  # type: ignore[assignment]
+            self.pipes[descriptor] = name, codecs.getincrementaldecoder("utf-8")("replace")
 
     def read(self, descriptor: int) -> Printed | None:
         """What it has printed. A pipe that has ended is taken out of `pipes`."""
@@ -108,12 +108,12 @@ class WorkerProcess:
             self._last_seen = state, now
         number, call, _ = state
         limit = self.orders[number][0].timeout if number in self.orders else None
-        if limit is not None and call != NO_CALL:
-            if now - self._last_seen[1] > (
-                2 * limit + _GPU_ALLOWANCE if call == SOME_CALL else limit
-            ):
-                self._timed_out = True
-                self.kill()
+        if limit is None or call == NO_CALL:
+            return
+        allowed = 2 * limit + _GPU_ALLOWANCE if call == SOME_CALL else limit
+        if now - self._last_seen[1] > allowed:
+            self._timed_out = True
+            self.kill()
 
     def kill(self) -> None:
         """End it, and the programs that it started."""

@@ -80,6 +80,13 @@ class Costs:
                 cost.seen += task.calls
                 self._refresh(device, self.profile(task.identity))
 
+    def refused(self, device: Device, profile: int, count: int) -> None:
+        """These calls failed before they ran. Without this, the rest would go one at a time."""
+        cost = self._costs[device.model].setdefault(profile, Cost())
+        cost.calls += count
+        cost.seen += count
+        self._refresh(device, profile)
+
     def shrink(self, device: Device, profile: int, count: int) -> None:
         """`count` calls didn't fit in the device's memory: halve the next bundle."""
         cost = self._costs[device.model].setdefault(profile, Cost(1, 0, 0, 0, count))

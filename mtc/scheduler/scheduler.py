@@ -198,6 +198,9 @@ class Scheduler:
         self._costs.learn(flight.seat.device, reply.timing)
         bundle = flight.bundle
         bundle.replies.append(reply)
+        if reply.runs and reply.runs[0].errors and not reply.timing.tasks:
+            for entry, ids in self.graph.by_entry(bundle.ids):
+                self._costs.refused(flight.seat.device, entry.profile, len(ids))
         if reply.running is not None:
             # The slow call becomes a bundle of its own, so that the others need not wait for it.
             self._dispatcher.flights[reply.number] = flight._replace(bundle=_split(bundle, reply))

@@ -6,12 +6,13 @@ Only the engine's thread writes. Any thread may read the outcome of a call that 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mtc.model.indexing import NO_IDS, Array, Ints, Mask, Rows, distinct, groups, run_of
+from mtc.model.indexing import NO_IDS, Array, Ints, Mask, Rows, distinct, few_runs, groups, run_of
 from mtc.model.values import Failure, Values
 from mtc.scheduler.pages import Pages
 
@@ -38,6 +39,7 @@ class Store(Pages):
         super().__init__()
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
+        self._shrunk = 0
 
     def find(self, call: int) -> tuple[Values | Failure, int] | None:
         """A call's values and its row in them, or None if it isn't settled."""
@@ -57,16 +59,22 @@ class Store(Pages):
             return (ids < len(where)) & (where[np.minimum(ids, len(where) - 1)] != 0)
         return where[ids] != 0
 
-    def failures(self, ids: Ints) -> dict[int, Failure]:
+    def failures(self, ids: Rows) -> dict[int, Failure]:
         """The failed ones among settled calls, by position."""
-        failed = np.flatnonzero(self.where[ids] < 0)
-        found = map(self.find, ids[failed].tolist())
-        return {row: entry[0] for row, entry in zip(failed.tolist(), found, strict=True)}  # type: ignore[index, misc]
+        where = self.where[ids]
+        if not len(where) or where.min() >= 0:
+            return {}
+        failed = np.flatnonzero(where < 0)
+        return {
+            row: self._chunks[place >> _SLOT_BITS].values[place & _SLOT_MASK]
+            for row, place in zip(failed.tolist(), (-where[failed]).tolist(), strict=True)
+        }
 
-    def resolve(self, ids: Ints, outputs: int | Ints) -> list[tuple[Rows, Values]]:
+    def resolve(self, ids: Rows, outputs: int | Ints) -> list[tuple[Rows, Values]]:
         """Like `gather`, with one output of each call (0 for all of them)."""
         if isinstance(outputs, int):
             return [(rows, values.select(outputs)) for rows, values in self.gather(ids)]
+        assert not isinstance(ids, slice)
         positions = np.arange(len(ids))
         return [
             (run_of(positions[some][rows]), values)
@@ -74,17 +82,27 @@ class Store(Pages):
             for rows, values in self.resolve(ids[some], output)
         ]
 
-    def gather(self, ids: Ints) -> list[tuple[Rows, Values]]:
+    def gather(self, ids: Rows) -> list[tuple[Rows, Values]]:
         """The values of committed calls, in pieces, with the positions that each piece fills."""
-        where = self.where[ids]
-        pieces = []
-        for number, rows in groups(where >> _SLOT_BITS):
-            if (chunk := self._chunks.get(number)) is None:
-                return self.gather(ids)
-            slots = where[rows] & _SLOT_MASK
+        while True:
+            shrunk = self._shrunk
+            try:
+                pieces = list(self._pieces(self.where[ids]))
+            except KeyError:
+                assert shrunk != self._shrunk, "only committed calls that are held can be read"
+            if shrunk == self._shrunk:  # Else a chunk moved meanwhile.
+                return pieces
+
+    def _pieces(self, where: Ints) -> Iterator[tuple[Rows, Values]]:
+        if len(where) and (runs := few_runs(where[1:] - where[:-1] != 1)):
+            for rows in runs:
+                number, slot = divmod(where.item(rows.start), 1 << _SLOT_BITS)
+                yield rows, self._chunks[number].values[slot : slot + rows.stop - rows.start]
+            return
+        for number, some in groups(where >> _SLOT_BITS):
+            slots = where[some] & _SLOT_MASK
             rising = len(slots) == 1 or not np.count_nonzero(slots[1:] <= slots[:-1])
-            pieces.append((rows, chunk.values[run_of(slots) if rising else slots]))
-        return pieces
+            yield some, self._chunks[number].values[run_of(slots) if rising else slots]
 
     def put(self, ids: Ints, values: Values | list[Failure] | None) -> None:
         if values is None:
@@ -124,6 +142,7 @@ class Store(Pages):
         if chunk.values.nbytes + chunk.ids.nbytes >= _WORTH_SHRINKING:
             slots = np.flatnonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
             self.put(chunk.ids[slots], chunk.values[slots].detached())
+            self._shrunk += 1
             del self._chunks[number]
 
     def stored_rows(self) -> int:

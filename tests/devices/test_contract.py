@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 import mtc
 from tests.kernels import bytes_downloaded, mix_kernel, mixed, square_kernel, stencil, words
 
+MORE_BACK_ENDS = ["emulating"]
+
 COPY = """
 __global__ void copy(const float* x, int n, float* y) {
   for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = x[i];

@@ -17,7 +17,7 @@ _MOST_RECORDINGS = 256
 
 
 class Recording:
-    """A graph keeps the addresses of its arrays, so they come from a pool that nothing else uses."""
+    """A graph keeps the addresses of its arrays, so they come from a pool of its own."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, stream: Any) -> None:
         self._stream, self._handle = stream, stream.ptr

@@ -26,7 +26,7 @@ def is_array(value: Any) -> bool:
 
 
 def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Change the arrays in nested lists, tuples and dicts. What `per_worker` built is left alone."""
+    """Change the arrays in nested lists, tuples and dicts. What `per_worker` built stays."""
     kind = type(value)
     if kind in ATOMS or any(value is built for built in context.built.values()):
         return value

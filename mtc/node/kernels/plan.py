@@ -76,7 +76,7 @@ class Plan:
         }
         room = {number: _with_guard(nbytes[number]) for number in kernel.owned}
         copied = {n: source for (at, n), source in self.operands.sources.items() if at == index}
-        watched = {
+        watched: dict[int, Any] = {
             number: np.where(binding.producers >= 0, nbytes[number], 0)
             for number, binding in enumerate(bound.bindings)
             if binding.producers is not None
@@ -135,7 +135,7 @@ class Plan:
 
 def _with_guard(nbytes: Any) -> Any:
     smaller = min if isinstance(nbytes, int) else np.minimum
-    return aligned(nbytes + GUARD_BYTES + smaller(nbytes // 8, _WIDEST_GUARD))  # type: ignore[operator]
+    return aligned(nbytes + GUARD_BYTES + smaller(nbytes // 8, _WIDEST_GUARD))
 
 
 def _three(shape: Shape | None) -> Shape:

@@ -242,7 +242,7 @@ class ReplicaRun:
         self._table.stage(self._backend)
 
     def issue(self, streams: Sequence[Stream], inputs_ready: Event) -> list[Event]:
-        """Returns events: at the start, then after the upload, set-up, kernels, checks, download."""
+        """Returns events: the start, then after the upload, set-up, kernels, checks, download."""
         main, table = streams[0], self._table
         main.wait(inputs_ready)
         marks = [main.mark()]

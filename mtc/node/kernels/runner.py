@@ -123,9 +123,9 @@ class KernelRunner:
         # Calls that others in the leg need can't be left out.
         backend.stop_after(None if len(leg.sources) else order.patience)
         ready, marks, began = first.mark(), [], time.perf_counter()
-        for replica, streams in zip(replicas, places, strict=True):
+        for each, streams in zip(replicas, places, strict=True):
             job.progress.begin(leg.ids.item() if leg.count == 1 else SOME_CALL)
-            marks.append(replica.issue(streams, ready))
+            marks.append(each.issue(streams, ready))
         if backend.overlaps:
             job.spend("launch", time.perf_counter() - began)
         return replicas, slot, marks
