@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+
+import psutil
 
 from mtc.engine.engine import Engine, overriding
 from mtc.model.errors import SiteError
 from mtc.node.local import LocalNode, local_workers
 from mtc.node.process import WorkerSpec
+
+ENOUGH_IDLE = 0.7  # Of the cores that a study uses.
 
 
 def choose_workers(cpus: int | None, gpus: int | Sequence[int] | None) -> list[WorkerSpec]:
@@ -29,3 +34,12 @@ def private_engine(workers: Sequence[WorkerSpec]) -> Engine:
 def doublings(last: int) -> list[int]:
     """1, 2, 4 and so on, ending with `last`."""
     return [*(1 << power for power in range((last - 1).bit_length())), last]
+
+
+def idle_cores() -> float:
+    """How many of the cores that this process may use are idle, over a fifth of a second."""
+    loads = psutil.cpu_percent(0.2, percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(loads))
+    # A container may renumber the cores that it shows.
+    loads = [loads[core] for core in allowed] if max(allowed) < len(loads) else loads
+    return sum(1 - load / 100 for load in loads)

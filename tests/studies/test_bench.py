@@ -80,8 +80,20 @@ def test_metg_is_where_efficiency_crosses_a_half():
     assert metg(curve(0.05, 0.2, 0.8)) == pytest.approx(10)
     assert metg(curve(0.7)) == 1
     assert metg(curve(0.1, 0.4)) is None
-    result = BenchResult("cpu", "a CPU", 2, 8, graphs={"chain": {"a": curve(0.7), "b": curve(0.1)}})
+    result = BenchResult("cpu", "a CPU", 2, 2, graphs={"chain": {"a": curve(0.7), "b": curve(0.1)}})
     assert str(result).endswith("chain  under 1 s  over 1 s")
+
+
+@pytest.mark.parametrize("overhead", [2e-6, 3e-4, 2e-2])
+def test_few_lengths_find_the_metg_of_a_known_overhead(overhead):
+    curve = study.climb(lambda length: Point(length, 1, 1, length / (length + overhead)))
+    assert metg(curve) == pytest.approx(overhead, rel=0.3)
+    assert len(curve) <= 4
+
+
+def test_a_busy_machine_is_mentioned():
+    assert "left 0.5 cores idle" in str(BenchResult("cpu", "a CPU", 4, 0.5))
+    assert "idle" not in str(BenchResult("cpu", "a CPU", 4, 3.9))
 
 
 def test_the_kernels_compile_for_a_gpu_with_and_without_mtc():

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -77,6 +78,7 @@ def test_a_curve_that_only_falls_behind_is_not_said_to_level_off():
         (curve(lambda count: min(count, 16.0), filling=0.1), "blocks for only 10%"),
         (curve(float, "core", filling=0.2), "inside the task only 20%"),
         (curve(float, "core", counts=[1]), "at least two counts"),
+        (dataclasses.replace(curve(float, "core"), crowded=True), "other programs"),
     ],
 )
 def test_a_curve_that_proves_nothing_gets_no_verdict(result, reason):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mtc.measure import units
 from mtc.measure.tables import Table
 from mtc.model.messages import Kind
+from mtc.studies.hardware import ENOUGH_IDLE
 from mtc.studies.results import PlottedResult
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class BenchResult(PlottedResult):
     kind: Kind
     model: str
     processors: int  # Multiprocessors, or cores.
+    idle_cores: float  # Just before the benchmark began.
     width: int = 0  # Of the graphs' levels.
     costs: dict[str, float] = field(default_factory=dict)
     copies: dict[int, dict[str, float]] = field(default_factory=dict)  # By bytes, and by kind.
@@ -59,6 +61,7 @@ class BenchResult(PlottedResult):
 
         return {
             "device": {"kind": self.kind, "model": self.model, "processors": self.processors},
+            "idle_cores": self.idle_cores,
             "width": self.width,
             "costs": dict(self.costs),
             "copies": [{"bytes": size, "seconds": dict(by)} for size, by in self.copies.items()],
@@ -78,6 +81,11 @@ class BenchResult(PlottedResult):
 
     def sections(self) -> list[str | Table]:
         sections: list[str | Table] = [self.headline]
+        # On a GPU, the script and the worker each need a core.
+        if self.idle_cores < ENOUGH_IDLE * (2 if self.kind == "gpu" else self.processors):
+            sections.append(
+                f"Other programs left {self.idle_cores:.1f} cores idle, which skews these figures."
+            )
         if self.costs:
             costs = {name: {"Time": seconds} for name, seconds in self.costs.items()}
             sections.append(_table("Operation", costs, units.duration))

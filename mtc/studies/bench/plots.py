@@ -48,6 +48,11 @@ def _log_scale(panel: Axes, axis: str, unit: str) -> None:
     )
 
 
+def _share_scale(panel: Axes) -> None:
+    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panel.set(title="Share of the peak", ylim=(0, max(1.05, panel.get_ylim()[1])))
+
+
 def _lines(panel: Axes, curves: Mapping[str, Mapping[Any, float]]) -> None:
     for name, curve in curves.items():
         panel.plot(list(curve), list(curve.values()), "o-", label=name, color=_COLOURS.get(name))
@@ -86,19 +91,19 @@ def _rates(result: BenchResult, panel: Axes) -> None:
 def _efficiencies(result: BenchResult, panel: Axes) -> None:
     _lines(panel, _by_length(result.lengths, "efficiency"))
     _log_scale(panel, "x", "s")
-    panel.yaxis.set_major_formatter(PercentFormatter(1))
-    panel.set(title="Share of the peak", xlabel="length of a call", ylim=(0, None))
+    _share_scale(panel)
+    panel.set(xlabel="length of a call")
 
 
 def _slots(result: BenchResult, panel: Axes) -> None:
-    rates = {
-        method: {count: point.rate for count, point in points.items()}
+    curves = {
+        method: {count: point.efficiency for count, point in points.items()}
         for method, points in result.slots.items()
     }
-    _lines(panel, rates)
+    _lines(panel, curves)
     _log_scale(panel, "x", "")
-    _log_scale(panel, "y", "")
-    panel.set(title="Calls per second", xlabel="slots", xticks=list(next(iter(rates.values()))))
+    _share_scale(panel)
+    panel.set(xlabel="slots", xticks=list(next(iter(curves.values()))))
 
 
 def _metg(result: BenchResult, panel: Axes) -> None:
@@ -107,9 +112,10 @@ def _metg(result: BenchResult, panel: Axes) -> None:
     for number, method in enumerate(methods):
         curves = [result.graphs[name][method] for name in names]
         places = [at - 0.4 + (number + 0.5) * thickness for at in range(len(names))]
-        heights = [metg(curve) or curve[-1].length for curve in curves]
-        bars = panel.bar(places, heights, thickness, label=method, color=_COLOURS[method])
-        panel.bar_label(bars, ["" if metg(curve) else "over" for curve in curves], fontsize="small")
-    _log_scale(panel, "y", "s")
-    panel.set_xticks(range(len(names)), names)
-    panel.set(title="METG(50%): lower is better")
+        lengths = [metg(curve) or curve[-1].length for curve in curves]
+        bars = panel.barh(places, lengths, thickness, label=method, color=_COLOURS[method])
+        panel.bar_label(bars, ["" if metg(curve) else " or more" for curve in curves], fontsize=7)
+    _log_scale(panel, "x", "s")
+    panel.set_yticks(range(len(names)), names)
+    panel.invert_yaxis()
+    panel.set(title="METG(50%): shorter is better", xlim=(3e-7, 100 * panel.get_xlim()[1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +16,7 @@ from mtc.node.local import MOST_SLOTS
 from mtc.node.process import WorkerSpec
 from mtc.studies.bench import graphs, raw, workflows
 from mtc.studies.bench.figures import PARTS, BenchResult, Point
-from mtc.studies.hardware import choose_workers, doublings, private_engine
+from mtc.studies.hardware import choose_workers, doublings, idle_cores, private_engine
 
 LENGTHS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 METG_LENGTHS = tuple(1e-6 * 4**power for power in range(9))
@@ -55,7 +56,7 @@ class _Study:
         tell: Callable[[str], object],
     ) -> None:
         device = workers[0].device
-        self.result = BenchResult(device.kind, device.model, processors=len(workers))
+        self.result = BenchResult(device.kind, device.model, len(workers), idle_cores())
         self._workers, self._parts, self._seconds, self._tell = workers, parts, seconds, tell
         self._on_gpu = device.kind == "gpu"
         self._threads = graphs.THREADS[device.kind]
@@ -125,11 +126,8 @@ class _Study:
             for pattern in graphs.PATTERNS:
                 name = pattern(self.result.width, 1).name
                 self._tell(f"The {name} graph: {method}")
-                points = self.result.graphs.setdefault(name, {})[method] = []
-                for length in METG_LENGTHS:
-                    points.append(self._point(method, runner, pattern, length))
-                    if points[-1].efficiency >= 0.5 or _has_levelled_off(points):
-                        break
+                measure = functools.partial(self._point, method, runner, pattern)
+                self.result.graphs.setdefault(name, {})[method] = climb(measure)
 
     def _slots_point(self, method: str, slots: int, runner: Runner) -> None:
         self._tell(f"{slots} slots: {method}")
@@ -158,6 +156,19 @@ class _Study:
         if ideal < 0.9 * seconds and whole < 8 * self._seconds:
             seconds = min(seconds, timed(graph)[0])
         return Point(length, graph.calls, graph.calls / seconds, ideal / seconds)
+
+
+def climb(measure: Callable[[float], Point]) -> list[Point]:
+    """Measure longer and longer calls, until efficiency reaches a half."""
+    curve = [measure(METG_LENGTHS[0])]
+    for length, following in itertools.pairwise([*METG_LENGTHS[1:], math.inf]):
+        last = curve[-1]
+        if last.efficiency >= 0.5 or _has_levelled_off(curve):
+            break
+        # Efficiency grows no faster than length, so lengths far below the crossing can be skipped.
+        if last.efficiency * following / last.length >= 0.5:
+            curve.append(measure(length))
+    return curve
 
 
 def _has_levelled_off(curve: Sequence[Point]) -> bool:

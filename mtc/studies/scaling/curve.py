@@ -34,6 +34,7 @@ class Scaling(PlottedResult):
     rows: int
     calls: int  # In each measurement: a sample of the rows, or the rows repeated.
     filling: float  # The share of the device that the calls kept occupied at the last step.
+    crowded: bool = False  # Other programs were using the cores.
 
     @property
     def efficiencies(self) -> list[float]:
@@ -62,6 +63,8 @@ class Scaling(PlottedResult):
         share = units.percent(self.filling)
         if len(self.steps) < 2:
             return "unknown", f"No verdict: that takes at least two counts of {unit}s."
+        if self.crowded:
+            return "unknown", "No verdict: other programs were using the cores."
         if self.knee is None and unit == "core" and self.filling < _FULL:
             return "unknown", (
                 f"No verdict: the cores were inside the task only {share} of the time, too little "

@@ -22,7 +22,7 @@ from mtc.model.errors import Error
 from mtc.node.discovery import usable_cores
 from mtc.node.local import MOST_WORKERS, check_count
 from mtc.node.process import WorkerSpec
-from mtc.studies.hardware import choose_workers, doublings, private_engine
+from mtc.studies.hardware import ENOUGH_IDLE, choose_workers, doublings, idle_cores, private_engine
 from mtc.studies.scaling.curve import Scaling, Step
 from mtc.studies.sweeps.errors import TableError
 from mtc.studies.sweeps.matching import Matched, match
@@ -164,6 +164,7 @@ def _on_cores(load: _Load, workers: list[WorkerSpec], counts: list[int] | None) 
     # Two threads of one core share its arithmetic, which would look like a limit of memory.
     counts = counts or doublings(min(usable_cores(), psutil.cpu_count(logical=False) or 1))
     _check_most(counts, len(workers), "cores")
+    crowded = idle_cores() < ENOUGH_IDLE * counts[-1]
     runs: dict[int, _Run] = {}
     for count in reversed(counts):
         with private_engine(workers[:count]) as engine:
@@ -175,7 +176,7 @@ def _on_cores(load: _Load, workers: list[WorkerSpec], counts: list[int] | None) 
     last = runs[counts[-1]]
     filling = min(last.busy / counts[-1] / last.wall, 1.0)
     model = workers[0].device.model
-    return Scaling(load.task.name, model, "core", steps, load.rows, load.calls, filling)
+    return Scaling(load.task.name, model, "core", steps, load.rows, load.calls, filling, crowded)
 
 
 def _check_most(counts: list[int], most: int, what: str) -> None:
