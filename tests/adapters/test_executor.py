@@ -6,7 +6,6 @@ import math
 import operator
 import os
 import random
-import signal
 import threading
 import time
 import traceback
@@ -15,7 +14,8 @@ import numpy as np
 import pytest
 
 import mtc
-from tests.scripts import eventually, run_script, start_script
+from tests.adapters.interrupting import errors_after_ctrl_c
+from tests.scripts import eventually, run_script
 
 
 @pytest.fixture
@@ -295,10 +295,4 @@ def test_an_interruption_does_not_wait_for_the_calls(tmp_path):
             print("submitted", flush=True)
             futures[0].result()
         """
-    with start_script(tmp_path, script) as process:
-        try:
-            process.stdout.readline()
-            process.send_signal(signal.SIGINT)
-            assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
-        finally:
-            process.kill()
+    assert "KeyboardInterrupt" in errors_after_ctrl_c(tmp_path, script)

@@ -1,5 +1,4 @@
 import os
-import signal
 
 import parsl
 import pytest
@@ -8,8 +7,8 @@ from parsl.dataflow.errors import DependencyError
 from parsl.executors.errors import InvalidResourceSpecification
 
 import mtc
+from tests.adapters.interrupting import errors_after_ctrl_c
 from tests.benchmarks.peers import parsl_kernel
-from tests.scripts import start_script
 
 
 @pytest.fixture
@@ -104,10 +103,4 @@ def test_an_interruption_does_not_wait_for_the_apps(tmp_path):
             print("submitted", flush=True)
             futures[0].result()
         """
-    with start_script(tmp_path, script) as process:
-        try:
-            process.stdout.readline()
-            process.send_signal(signal.SIGINT)
-            assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
-        finally:
-            process.kill()
+    assert "KeyboardInterrupt" in errors_after_ctrl_c(tmp_path, script)
