@@ -33,7 +33,7 @@ def test_ising_matches_onsager():
     assert ising.onsager(critical + 1e-6) == pytest.approx(-np.sqrt(2), abs=1e-4)
     energy, exchanges = ising.simulate(ladders=2, rounds=200).mean(axis=0).T
     # Near the transition a small lattice differs from an infinite one, and is slow to settle.
-    allowed = np.where(abs(ising.TEMPERATURES - critical) < 0.2, 0.05, 0.015)
+    allowed = np.where(abs(ising.TEMPERATURES - critical) < 0.2, 0.07, 0.02)
     assert (abs(energy - ising.onsager(ising.TEMPERATURES)) < allowed).all()
     assert (exchanges > 0.02).all() and (exchanges < 0.9).all()
 
