@@ -16,7 +16,9 @@ from mtc.model.messages import Device, Timing
 _MOST_CALLS = {"cpu": 1 << 16, "gpu": 1 << 18}
 _FIRST_CALLS = {"cpu": 1, "gpu": 256}  # While a task's cost is unknown.
 _RAMP = 32  # A bundle holds at most this many times the calls measured so far.
-_WORTH_A_MESSAGE = 1 / 40  # Of a bundle's time: less work than this isn't split among devices.
+_MOST_PLANNING = 2e-6  # Seconds a call.
+_MOST_GROWTH = 8
+_WORTH_A_MESSAGE = 1 / 16  # Of a bundle's time: less work than this isn't split among devices.
 
 
 @dataclass(slots=True)
@@ -49,6 +51,7 @@ class Costs:
     def __init__(self) -> None:
         self._profiles: dict[str, int] = {}
         self._costs: dict[str, dict[int, Cost]] = collections.defaultdict(dict)
+        self._growth: dict[int, float] = {}
         self._shares: dict[tuple[str, float], Array] = {}
 
     def profile(self, identity: str) -> int:
@@ -67,9 +70,11 @@ class Costs:
         return cost is not None and (device.kind == "gpu" or cost.latency <= device.bundle_seconds)
 
     def learn(self, device: Device, timing: Timing) -> None:
-        # Planning and copying grow with the calls too.
-        extra = sum(timing.phases.get(phase, 0) for phase in ("launch", "transfer", "check"))
-        extra /= max(sum(task.calls for task in timing.tasks), 1)
+        # Copying and planning grow with the calls too. But much of planning is paid once for each
+        # task in a bundle, and counting that would keep the bundles of a varied graph small.
+        calls, phases = max(sum(task.calls for task in timing.tasks), 1), timing.phases
+        extra = (phases.get("transfer", 0) + phases.get("check", 0)) / calls
+        extra += min(phases.get("launch", 0) / calls, _MOST_PLANNING)
         for task in timing.tasks:
             if task.calls:
                 cost = self._costs[device.model].setdefault(self.profile(task.identity), Cost())
@@ -79,6 +84,10 @@ class Costs:
                 cost.nbytes = cost.nbytes / 2 + task.nbytes
                 cost.seen += task.calls
                 self._refresh(device, self.profile(task.identity))
+
+    def grew(self, profile: int, growth: float) -> None:
+        """A bundle that began with these calls came to weigh this many times as much."""
+        self._growth[profile] = min(growth, _MOST_GROWTH)
 
     def refused(self, device: Device, profile: int, count: int) -> None:
         """These calls failed before they ran. Without this, the rest would go one at a time."""
@@ -146,9 +155,10 @@ class Costs:
         wave = cost.latency / cost.each
         # Half a fair share at a time, so that devices end together whatever the calls' lengths.
         seeds = max(fair / 2, min(fair, wave), _WORTH_A_MESSAGE * device.bundle_seconds / cost.each)
-        if chained or (idle and device.kind == "gpu"):
-            # Leave room for consumers; and let an idle GPU start while the next is planned.
-            full = min(full, max(full / 8, wave))
+        # Leave room for consumers; and let an idle GPU start while the next bundle is planned.
+        parts = self._growth.get(profile, _MOST_GROWTH) if chained else 1
+        parts = _MOST_GROWTH if idle and device.kind == "gpu" else parts
+        full = min(full, max(full / parts, wave))
         depth = 4 * self._seconds(device, cost) / cost.latency
         return Quota(min(int(full), math.ceil(seeds)), max(depth, 1))
 

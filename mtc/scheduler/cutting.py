@@ -33,6 +33,11 @@ class Cut:
     def ids(self) -> Ints:
         return self._parts[0] if len(self._parts) == 1 else distinct(join(self._parts))
 
+    @property
+    def weight(self) -> float:
+        """The part of a bundle that it fills, counting calls that were found but didn't fit."""
+        return 1 - self._room
+
     def seed(self, most: int) -> None:
         queue, step = self._graph.ready[self._lane], 1024
         while self.count < most and queue.count:

@@ -145,7 +145,10 @@ class Dispatcher:
         if not cut.count:
             return True
         reach = min(cut.count * min(quota.depth, self._reach.get(lane, math.inf)), most)
+        seeds_weight = cut.weight
         cut.grow(int(reach), fleet.has_idle(model, besides=1 + checked))
+        if chained:
+            self._costs.grew(profile, cut.weight / seeds_weight * (2 if cut.weight >= 1 else 1))
 
         bundle = self._bundle(lane, cut)
         verifies = {batch.task.verify(self._settings.verify) for batch in bundle.batches}

@@ -312,6 +312,9 @@ class ReplicaRun:
                 first = (damaged.item(row) & -damaged.item(row)).bit_length() - 1
                 name = part.bound.kernel.parameters[self._in_memory_order(part)[first]].name
                 found.append((row, f"wrote outside the bounds of '{name}'. Check its shape"))
+        if self._backend.kind == "gpu":  # It skips no call, so the wrapper's state was overwritten.
+            unfinished = np.flatnonzero(self._column(_ENDED) == 0).tolist()
+            found += [(row, "wrote outside its shared memory") for row in unfinished]
         words = self._report.view(np.uint64)
         for name, first, count, first_row in self._sums:
             before, after = words[first : first + count], words[first + count : first + 2 * count]
