@@ -31,14 +31,15 @@ _MIXER = 16_777_619
 _MOST_GUESSES = 40
 _MOST_GUESSED_AXES = 4
 # In place of Numba's atomic counting: a call's arrays are its own, and free once the count is 0.
+# Volatile, since LLVM doesn't know that the allocator reads the count, and would drop stores.
 _COUNTER = """
 define void @NRT_{}(ptr %block) {{
   %none = icmp eq ptr %block, null
   br i1 %none, label %done, label %count
 count:
-  %before = load i64, ptr %block
+  %before = load volatile i64, ptr %block
   %after = add i64 %before, {}
-  store i64 %after, ptr %block
+  store volatile i64 %after, ptr %block
   br label %done
 done:
   ret void
@@ -186,7 +187,7 @@ def _entry(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
     returned = signature.return_type
     items = [(value, returned)]
     if isinstance(returned, types.BaseTuple):
-        items = list(zip(cgutils.unpack_tuple(builder, value), returned.types, strict=True))
+        items = list(zip(cgutils.unpack_tuple(builder, value), signature.return_type, strict=True))
     for (item, kind), wanted, target in zip(items, stored, targets, strict=True):
         context.pack_value(builder, wanted, context.cast(builder, item, kind, wanted), target)
     builder.ret(_I64(0))

@@ -53,6 +53,19 @@ MTC_INLINE bool is_free(Block* block) {
 
 constexpr i64 ARENA_BLOCKS = MTC_ARENA_BYTES / sizeof(Block);
 
+MTC_INLINE Block* first_fit(Block* arena, i64 needed) {
+  for (Block *block = arena, *end = arena + ARENA_BLOCKS; block < end; block += block->length) {
+    if (!is_free(block)) continue;
+    while (block->length < needed && block + block->length < end && is_free(block + block->length))
+      block->length += block[block->length].length;
+    if (block->length < needed) continue;
+    if (block->length > needed) block[needed] = {0, block->length - needed};
+    *block = {1, needed, nullptr, block + 1};
+    return block;
+  }
+  return nullptr;
+}
+
 // Each call has its own, so that nothing depends on the calls before it.
 struct Locals {
   Twister* twisters;
@@ -88,21 +101,14 @@ MTC_INLINE void call(const Part& part, i64 row, Body body, i64* arguments, int c
 
 }  // namespace mtc_table
 
-// First fit. Numba raises MemoryError if it gets nothing.
+// Numba raises MemoryError if it gets nothing.
 MTC_EXPORT mtc_table::Block* mtc_allocate(unsigned long long nbytes) {
   using namespace mtc_table;
   if (nbytes > MTC_ARENA_BYTES) return nullptr;
   i64 needed = 1 + (nbytes + sizeof(Block) - 1) / sizeof(Block);
-  for (Block *block = MTC_LOCALS.arena, *end = block + ARENA_BLOCKS; block < end; block += block->length) {
-    if (!is_free(block)) continue;
-    while (block->length < needed && block + block->length < end && is_free(block + block->length))
-      block->length += block[block->length].length;
-    if (block->length < needed) continue;
-    if (block->length > needed) block[needed] = {0, block->length - needed};
-    *block = {1, needed, nullptr, block + 1};
-    return block;
-  }
-  return nullptr;
+  Block* block = first_fit(MTC_LOCALS.arena, needed);
+  // The first walk may have freed the items of a list after it had passed them.
+  return block ? block : first_fit(MTC_LOCALS.arena, needed);
 }
 
 MTC_EXPORT void* mtc_allocate_aligned(unsigned long long nbytes, unsigned) { return mtc_allocate(nbytes); }
