@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import dis
+import functools
 import inspect
 import itertools
 from types import CodeType
@@ -15,6 +16,7 @@ _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 
+@functools.lru_cache(4096)
 def behaviour(code: CodeType) -> list[Any]:
     """Its parameters, instructions and handlers. Comments, docstrings and lines leave no trace."""
     bytecode = dis.Bytecode(code)
@@ -61,6 +63,7 @@ def names_used(code: CodeType) -> set[str]:
     return {name for each in _nested(code) for name in each.co_names}
 
 
+@functools.lru_cache(4096)
 def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
     """Each import statement inside it: the module, with its leading dots, and the names taken."""
     found = []

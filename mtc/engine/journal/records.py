@@ -56,7 +56,9 @@ def merge(records: Sequence[Record]) -> Record:
     every = (section for record in records for section in record.sections)
     for objects, run in itertools.groupby(every, lambda section: isinstance(section[1], Objects)):
         if objects:
-            items = [item for _, values in run for item in values.items]  # type: ignore[union-attr]
+            items: list[Any] = []
+            for _, values in run:
+                items += values.items  # type: ignore[union-attr]
             sections.append((len(items), Objects(items)))
         else:
             sections += run
@@ -104,8 +106,10 @@ def encode(record: Record) -> Encoded:
         numbers: dict[Conditions, int] = {}
         rows = [numbers.setdefault(conditions, len(numbers)) for conditions in record.files]
         layout["files"] = {"sets": list(numbers), "rows": rows}
-    calls, keys = record.calls.astype("<i8").tobytes(), record.keys.astype("<u8").tobytes()
-    return Encoded(record.code, record.verified, calls, keys, json.dumps(layout), parts)
+    calls, keys = record.calls.astype("<i8", copy=False), record.keys.astype("<u8", copy=False)
+    return Encoded(
+        record.code, record.verified, calls.tobytes(), keys.tobytes(), json.dumps(layout), parts
+    )
 
 
 def decode_index(calls: bytes, keys: bytes) -> tuple[Ints, Array]:

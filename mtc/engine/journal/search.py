@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtc.engine.journal.archive import Archive, values_in
-from mtc.engine.journal.files import Files
+from mtc.engine.journal.files import Files, may_name_file
 from mtc.engine.journal.fingerprints import renamings
 from mtc.engine.journal.keys import Digests, Keys
 from mtc.engine.journal.records import Record, with_classes
@@ -28,7 +28,7 @@ from mtc.node.legs import Known
 
 _SECONDS = 0.1  # After this long, or this many bytes, the rest wait for another order.
 _BYTES = 1 << 27
-_MOST_PICKLES = 4096  # Calls in one answer, where each needs some Python work.
+_MOST_SLOW = 2048  # Calls in one answer, where each has a pickle to open or a file to look at.
 _OPEN, _RESTORED, _MISSED, _POSTPONED = range(4)
 
 
@@ -57,8 +57,8 @@ class Search:
         )
         self._known = Known(order.imports, self.ids)
         self._states = np.zeros(len(self.ids), np.int8)
-        if len(self.ids) > _MOST_PICKLES and _has_pickles(order):
-            self._states[_MOST_PICKLES:] = _POSTPONED
+        if len(self.ids) > _MOST_SLOW and _is_slow(order):
+            self._states[_MOST_SLOW:] = _POSTPONED
         self._shifts = np.zeros(len(self.ids), np.int64)  # A stored position less the call's id.
         self._file_states: dict[str, str] = {}
         self._classes: dict[str, str] = {}
@@ -193,7 +193,10 @@ def _without_repeats(guesses: list[_Picks]) -> Iterator[_Picks]:
         yield picks._replace(calls=picks.calls[own], rows=picks.rows[own])
 
 
-def _has_pickles(order: Order) -> bool:
+def _is_slow(order: Order) -> bool:
     lists = [column.values for batch in order.batches for column in batch.columns]
     lists += [values.items for _, values in order.imports if isinstance(values, Objects)]
-    return any(isinstance(items, list) and Packed in set(map(type, items)) for items in lists)
+    sample = [item for items in lists if isinstance(items, list) for item in items[::61]]
+    return any(
+        type(item) is Packed or (type(item) is str and may_name_file(item)) for item in sample
+    )

@@ -48,7 +48,7 @@ class Writer:
         return ahead < _MOST_QUEUED_BYTES
 
     def _is_urgent(self) -> bool:
-        return self._closing or self._unwritten >= PIECE_BYTES
+        return self._closing or self._unwritten >= _MERGED_BYTES
 
     def close(self) -> None:
         with self._changed:
