@@ -22,9 +22,10 @@ __device__ long long nanoseconds() {
 #endif
 }
 
-__global__ void spin(long long duration, int* done) {
-  for (long long end = nanoseconds() + duration; nanoseconds() < end;) {}
-  *done = 1;
+__global__ void spin(long long duration, long long* spun) {
+  long long start = nanoseconds(), now = start;
+  while (now - start < duration) now = nanoseconds();
+  *spun = now - start;  // Longer than asked, if the core was taken away near the end.
 }"""
 SQUARE = "__global__ void square(double x, double* y) { *y = x * x; }"
 
@@ -49,16 +50,17 @@ def rows():
 
 
 def known_times(where, gpus):
-    spin = mtc.kernel(f"#define ON_GPU {gpus}\n{SPIN}", block=1, out={"done": ()}, verify=False)
-    counts = {20: 5000, 200: 500, 20_000: 10}
+    spin = mtc.kernel(f"#define ON_GPU {gpus}\n{SPIN}", block=1, out={"spun": ()}, verify=False)
+    counts = {20: 5000, 200: 500, 20_000: 11}
+    spun = {}
     with mtc.Engine(gpus=gpus, cpus=1) as engine:
         for micros, count in counts.items():
             with mtc.stage(str(micros)):
-                spin.map([micros * 1000] * count).result()
+                spun[micros] = np.median(spin.map([micros * 1000] * count).result()) / 1000
     for micros in counts:
         median = engine.report().stages[str(micros)]["phases"]["kernel"]["median"]
-        work = f"{where}, a kernel that spins, as reported"
-        yield Row(work, median * 1e6, "µs", "true", micros, at_least=0.95, at_most=1.05)
+        work = f"{where}, a kernel that spins for {micros:,} µs, as reported"
+        yield Row(work, median * 1e6, "µs", "true", spun[micros], at_least=0.95, at_most=1.05)
 
 
 class Timed(Recorder):
