@@ -39,9 +39,9 @@ def conclusion(found: Any) -> str:
     baseline, *others = found.variants
     fastest = max(others, key=found.speed)
     speed, errors = found.speed(fastest), found.error_rate(fastest)
-    if speed > errors.high:
+    if found.mebf(fastest).low > 1:
         answer = "speed grows faster than the error rate"
-    elif speed < errors.low:
+    elif found.mebf(fastest).high < 1:
         answer = "the error rate grows faster than speed"
     else:
         answer = "it takes more faults to say which grows faster"

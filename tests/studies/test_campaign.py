@@ -136,6 +136,8 @@ def test_mebf_weighs_speed_against_exposure_and_corruption(tmp_path):
     assert found.mebf("fast", any_failure=True).value == pytest.approx(1)
     assert found.mebf("sound").value == math.inf
     assert "fast completes more" in found.verdict("fast")
+    found.variants["fast"].jitter = 2
+    assert "can't tell" in found.verdict("fast")
     assert "fewer" in found.verdict("<b>big</b>")
     assert "not a beam" in " ".join(str(found).split())
     assert "<b>big" not in found.to_html()

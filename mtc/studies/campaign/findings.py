@@ -76,6 +76,7 @@ class Variant:
     seconds: float  # Of one execution, alone on the device.
     exposed_bits: float
     trials: list[Trial]
+    jitter: float = 1.0  # The median of its timings divided by the least.
 
     @property
     def counts(self) -> dict[Outcome, int]:
@@ -118,7 +119,10 @@ class Campaign(StudyResult):
     def mebf(self, name: str, *, any_failure: bool = False) -> Estimate:
         """Executions between silent corruptions; with `any_failure`, crashes and hangs too."""
         failures = OUTCOMES[1:] if any_failure else OUTCOMES[1:2]
-        return self._against(self._base.name, name, failures).times(self.speed(name))
+        value, low, high = self._against(self._base.name, name, failures).times(self.speed(name))
+        if name == self._base.name:
+            return Estimate(value, low, high)
+        return Estimate(value, low / self.variants[name].jitter, high * self._base.jitter)
 
     def verdict(self, name: str) -> str:
         mebf, base = self.mebf(name), self._base.name
@@ -164,6 +168,7 @@ class Campaign(StudyResult):
             name: {
                 "device": variant.device,
                 "seconds": variant.seconds,
+                "jitter": variant.jitter,
                 "exposed_bits": variant.exposed_bits,
                 "counts": variant.counts,
                 "shares": {outcome: self.share(name, outcome).to_dict() for outcome in OUTCOMES},

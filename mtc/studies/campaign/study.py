@@ -106,6 +106,7 @@ class _Row(NamedTuple):
     expected: Any
     target: Target
     seconds: float
+    median_seconds: float
     timeout: float
 
 
@@ -146,22 +147,21 @@ class _Study:
         ]
         seconds, device = sum(row.seconds for row in rows), self._worker.device
         bits = sum(row.seconds * row.target.bits for row in rows) / seconds
-        return Variant(
-            self.name, device.name.replace("cpu:0", "cpu"), seconds / len(rows), bits, trials
-        )
+        jitter = sum(row.median_seconds for row in rows) / seconds
+        place = device.name if device.kind == "gpu" else "cpu"
+        return Variant(self.name, place, seconds / len(rows), bits, trials, jitter)
 
     def _measure(self, engine: Engine) -> list[_Row]:
         with engine.active():
             expected = {number: self._time(number, case) for number, case in self._cases.items()}
             stages, rows = engine.report().stages, []
             for number, case in self._cases.items():
-                times = (
-                    part["mean"] for key, part in stages.items() if key.startswith(f"{number}:")
-                )
-                seconds = max(min(times), 1e-9)
-                target, clean = self._target(case, expected[number], seconds)
+                own = (part for key, part in stages.items() if key.startswith(f"{number}:"))
+                times = [max(part["mean"], 1e-9) for part in own]
+                least, median = min(times), float(np.median(times))
+                target, clean = self._target(case, expected[number], median)
                 timeout = self._timeout or max(_PATIENCE * clean, 1.0)
-                rows.append(_Row(number, case, expected[number], target, seconds, timeout))
+                rows.append(_Row(number, case, expected[number], target, least, median, timeout))
         return rows
 
     def _time(self, number: int, case: Case) -> Any:
