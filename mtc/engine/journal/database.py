@@ -62,7 +62,10 @@ class Database:
         with self._explained("opened"), contextlib.ExitStack() as undo:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(
-                path.absolute(), _LOCK_SECONDS, isolation_level=None, check_same_thread=False
+                path.absolute(),
+                timeout=_LOCK_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
             undo.callback(self._connection.close)
             self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -182,9 +182,9 @@ def test_per_worker_objects_are_not_built_in_the_script(run):
 
 
 def test_an_argument_too_deep_to_examine_is_never_restored(run, capfd):
-    nested = []
-    for _ in range(400):
-        nested = [nested]
+    nested = ()
+    for _ in range(700):
+        nested = (nested,)
     assert [run(lambda: mtc.task(len)(nested)) for _ in range(2)] == [(1, 0), (1, 0)]
     assert "won't be restored" in capfd.readouterr().err
 
