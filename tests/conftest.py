@@ -7,10 +7,14 @@ import pytest
 import mtc
 from mtc.model.messages import Device
 from mtc.node.discovery import find_gpus
-from mtc.node.local import LocalNode
+from mtc.node.local import LocalNode, local_workers
 from mtc.node.process import WorkerSpec
 
-TEST_DEVICES = {"shuffling": "tests.shuffling:Shuffler", "emulating": "tests.emulating:Emulator"}
+TEST_DEVICES = {
+    "shuffling": "tests.shuffling:Shuffler",
+    "emulating": "tests.emulating:Emulator",
+    "stand-in": "tests.cupy_stand_in:StandIn",
+}
 BACK_ENDS = ["cpu", "shuffling", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -34,8 +38,11 @@ def private_live_folder():
 
 def new_engine(back_end, devices=None, **options):
     if back_end in TEST_DEVICES:
-        names = [f"cpu:{number}" for number in range(devices or 1)]
-        specs = [WorkerSpec(Device(n, "cpu", back_end), TEST_DEVICES[back_end], 4) for n in names]
+        kind, prefix = ("gpu", "cuda") if back_end == "stand-in" else ("cpu", "cpu")
+        names = [f"{prefix}:{number}" for number in range(devices or 1)]
+        specs = [WorkerSpec(Device(n, kind, back_end), TEST_DEVICES[back_end], 4) for n in names]
+        if kind == "gpu":
+            specs += local_workers(2, 0, None, "", False)
         return mtc.Engine(LocalNode(workers=specs), **options)
     if back_end == "cuda":
         return mtc.Engine(gpus=[0] * (devices or 1), cpus=2, **options)

@@ -21,7 +21,10 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    script = "import mtc, mtc.cli, mtc.cluster as c; print(mtc.__file__, c.list_sites()['slurm']); mtc.cli.main()"
+    script = """
+import mtc.cli, mtc.cluster
+print(mtc.__file__, mtc.cluster.list_sites()["slurm"])
+mtc.cli.main()"""
     demo = subprocess.run(
         [sys.executable, "-c", script, "demo"],
         cwd=tmp_path,

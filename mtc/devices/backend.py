@@ -27,7 +27,7 @@ class Launch(NamedTuple):
     blocks: int  # Of all the calls, helpers included.
     block: Shape
     shared_bytes: int
-    waits: bool  # Some of the calls wait for others.
+    waits: bool  # Some blocks wait for others, so they must take tickets.
     grid: Shape | None = None  # For one call that can't be fused.
 
     def steps(self, part: int, tickets: int) -> list[tuple[Shape, tuple[int, ...]]]:

@@ -20,6 +20,9 @@ from mtc.model.indexing import Array
 from mtc.model.messages import Kind
 from mtc.model.program import Program
 
+_NOT_READY = 600  # In CUDA and in HIP.
+_PRINTED_BYTES = 1 << 26  # Room for a whole bundle's lines; the oldest would be overwritten.
+_RANGE_COLOUR = 0xFF2A78D6
 _SWEEP_THREADS = 256
 _MOST_SWEEP_BLOCKS = 4096
 _DEFAULT_SHARED_BYTES = 48 * 1024
@@ -42,13 +45,12 @@ class GpuEvent:
         status = runtime.eventQuery(self.event.ptr)
         if status not in (0, _NOT_READY):
             raise runtime.CUDARuntimeError(status)
+        if not status:
+            self.event.synchronize()  # Only a wait brings out what kernels have printed.
         return not status
 
     def since(self, earlier: GpuEvent) -> float:
         return runtime.eventElapsedTime(earlier.event.ptr, self.event.ptr) / 1000
-
-
-_NOT_READY = 600  # In CUDA and in HIP.
 
 
 class GpuStream:
@@ -154,6 +156,7 @@ class Gpu:
         else:
             self.architecture = f"sm_{properties['major']}{properties['minor']}"
         self._slots = slots
+        self._prints = False
         self._whole = [GpuStream(cupy.cuda.Stream(non_blocking=True), self) for _ in range(slots)]
         self._pool = cupy.get_default_memory_pool()
 
@@ -196,6 +199,9 @@ class Gpu:
 
     def load(self, program: Program) -> Loaded:
         self.sweep  # noqa: B018 - so that its compiling counts as such.
+        if "printf" in program.text and not self._prints and not runtime.is_hip:
+            self._prints = True  # The limit can be set only before any kernel has printed.
+            runtime.deviceSetLimit(runtime.cudaLimitPrintfFifoSize, _PRINTED_BYTES)
         if program.jit:
             from mtc.devices.jit_gpu import GpuJit
 
@@ -205,7 +211,7 @@ class Gpu:
     def annotate(self, name: str) -> Callable[[], None]:
         if not nvtx.available:
             return lambda: None
-        return functools.partial(nvtx.RangeEnd, nvtx.RangeStart(name))
+        return functools.partial(nvtx.RangeEnd, nvtx.RangeStart(name, _RANGE_COLOUR))
 
     def stop_after(self, seconds: float | None) -> None:
         pass

@@ -58,7 +58,7 @@ class Argument(abc.ABC):
         """In the parameter's own type where its ends fit, which spares checking every value."""
         ends = np.array([rows.start, rows.stop])
         fits = self._dtype.kind in "iu" and np.array_equal(ends.astype(self._dtype), ends)
-        return np.arange(rows.start, rows.stop, rows.step, self._dtype if fits else None)
+        return np.arange(rows.start, rows.stop, rows.step, dtype=self._dtype if fits else None)
 
     def fix(self, value: Any) -> Any:
         """Capture a value for `partial`."""

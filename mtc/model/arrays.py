@@ -119,6 +119,8 @@ class Arrays:
             data, count = self.bytes_of(start, stop), stop - start
         else:
             data, count = self._gather(rows), len(rows)
+            if on_device(data):
+                data.device.synchronize()  # It will be read on another stream.
         if self.kinds is None or not count:
             return Arrays(self.dtype, data, count, self.shapes[:1])
         used, kinds = np.unique(self.kinds[rows], return_inverse=True)

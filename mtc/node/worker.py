@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import importlib
 import io
 import json
@@ -26,6 +27,8 @@ from mtc.node.executor import Executor
 from mtc.node.job import Job
 from mtc.node.progress import Progress
 
+_READABLE = int(zmq.POLLIN)
+_C_LIBRARY = ctypes.CDLL(None)
 _SPIN_SECONDS = 0.05  # A GPU's events are polled without pause for this long.
 _NAP_SECONDS = 0.0005
 _WATCH_SECONDS = 0.01
@@ -101,6 +104,7 @@ class Worker:
                 event = next(steps)
         except StopIteration as end:
             sys.stdout.flush()
+            _C_LIBRARY.fflush(None)
             self._lock.acquire()
             self._job = None
             self._send(end.value)
@@ -127,9 +131,6 @@ class Worker:
         for order in [order for order in self._waiting if order.patience is not None]:
             self._waiting.remove(order)
             self._send(Reply(order.number, order.device))
-
-
-_READABLE = int(zmq.POLLIN)
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from mtc.node.context import context
 from mtc.node.gpu_functions.transfer import map_arrays
 
 _MOST_RECORDINGS = 256
+_ON_DEVICE = runtime.memcpyDeviceToDevice
 
 
 class Recording:
@@ -71,9 +72,6 @@ class Recording:
         return copy
 
 
-_ON_DEVICE = runtime.memcpyDeviceToDevice
-
-
 def _arrays_in(value: Any) -> list[Any]:
     found: list[Any] = []
     map_arrays(value, found.append)
@@ -103,7 +101,7 @@ class Recordings:
             return array.shape, array.dtype.char
 
         for value in (*args, *kwargs.values()):
-            if type(value) is cupy.ndarray:
+            if type(value) is cupy.ndarray and not context.built:
                 key.append(outline(value))
             elif type(value) in ATOMS:
                 key.append((type(value), value))

@@ -30,6 +30,10 @@ class Arrangement:
     order: Series = 0  # The row at each position.
     first_block: Series = 0
 
+    @property
+    def helped(self) -> bool:
+        return not isinstance(self.helpers, int) or self.helpers > 0
+
 
 Phase = list[tuple[int, Launch]]  # Launches that may overlap, each with the number of its part.
 
@@ -82,7 +86,7 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
         arrangement.order = own - part.first_row
         _number_blocks(arrangement, part.count)
 
-    waiting = np.zeros(leg.count, bool)
+    waiting = by_row([a.helpers for a in arrangements]) > 0
     waiting[leg.targets[~crossing & (phase[leg.sources] == phase[leg.targets])]] = True
     shared = by_row([geometry.size(x.shared_bytes) for x in geometry.launching])
     leaders = order[firsts]
@@ -124,7 +128,7 @@ def _whole_part(leg: Leg, geometry: Geometry, index: int, arrangement: Arrangeme
     arrangement.order = range(count)
     _number_blocks(arrangement, count)
     blocks, nbytes = series.total(arrangement.blocks, count), series.largest(geometry.size(shared))
-    return _checked(0, count, blocks, geometry.shapes[block], nbytes, False)  # type: ignore[index]
+    return _checked(0, count, blocks, geometry.shapes[block], nbytes, arrangement.helped)  # type: ignore[index]
 
 
 def _number_blocks(arrangement: Arrangement, count: int) -> None:

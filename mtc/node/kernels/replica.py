@@ -143,8 +143,7 @@ class ReplicaRun:
             for number, nbytes in (part.nbytes.items() if self._backend.sanitizing else ())
         ]
         arrangement, flip = part.arrangement, self._flip(part, addresses, flips)
-        helped = not isinstance(arrangement.helpers, int) or arrangement.helpers
-        tracked = len(self.plan.leg.sources) or helped or not isinstance(flip, int)
+        tracked = len(self.plan.leg.sources) or arrangement.helped or not isinstance(flip, int)
         jit = bound.kernel.program.jit
         lengths = [
             self.plan.geometry.lengths(bound.bindings[number].operands, axis)

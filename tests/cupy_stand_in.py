@@ -1,0 +1,126 @@
+"""A test device that passes for a GPU, with just enough of CuPy made out of NumPy.
+
+It lets a machine without a GPU run mtc's own logic for GPU functions: legs, arrays kept on the
+device, votes inside a worker, recording and replaying. It says nothing about CuPy itself.
+"""
+
+import contextlib
+import ctypes
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from mtc.devices.backend import Memory
+from tests.emulating import Emulator
+
+recording = []  # Holds a list of operations while a stream is being captured.
+
+
+def nothing(*arguments):
+    pass
+
+
+def bare(value):
+    return value.host if isinstance(value, ndarray) else value
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    """Like CuPy's, it doesn't turn into a NumPy array by itself."""
+
+    __cuda_array_interface__ = None
+    device = SimpleNamespace(synchronize=nothing)
+
+    def __init__(self, shape=(), dtype=float, host=None, base=None):
+        self.host, self.base = np.empty(shape, dtype) if host is None else np.asarray(host), base
+        self.data = SimpleNamespace(ptr=self.host.ctypes.data)
+
+    def __getattr__(self, name):
+        if name in ("shape", "dtype", "nbytes", "size", "flags"):
+            return getattr(self.host, name)
+        if name not in ("copy", "reshape", "view", "ravel", "sum", "max"):
+            raise AttributeError(name)
+        base = self if name in ("reshape", "view", "ravel") else None
+        return lambda *a, **k: ndarray(host=getattr(self.host, name)(*a, **k), base=base)
+
+    def __array__(self, *arguments, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        assert not any(type(x) is np.ndarray for x in inputs), "a host array in a device operation"
+        inputs = [bare(x) for x in inputs]
+        result = out[0] if out else ndarray(host=ufunc(*inputs))
+        if out:
+            ufunc(*inputs, out=result.host)
+        if recording:
+            recording[0].append(lambda: ufunc(*inputs, out=result.host))
+        return result
+
+    def __len__(self):
+        return len(self.host)
+
+    def __float__(self):
+        return float(self.host)
+
+    def __getitem__(self, key):
+        return ndarray(
+            host=self.host[key, ...] if isinstance(key, int) else self.host[key], base=self
+        )
+
+    def __setitem__(self, key, value):
+        self.host[key] = bare(value)
+
+    def get(self):
+        return self.host.copy()
+
+
+class Stream:
+    ptr = 0
+    use = synchronize = nothing
+
+    def begin_capture(self):
+        recording.append([])
+
+    def end_capture(self):
+        operations = recording.pop()
+        return SimpleNamespace(launch=lambda stream: [operation() for operation in operations])
+
+
+def lifted(function):
+    def on_device(*arguments, **options):
+        result = function(*map(bare, arguments), **options)
+        return ndarray(host=result) if isinstance(result, np.ndarray) else result
+
+    return on_device
+
+
+def install():
+    Stream.null = Stream()
+    cupy, cuda = ModuleType("cupy"), ModuleType("cupy.cuda")
+    cupy.ndarray, cupy.cuda = ndarray, cuda
+    for name in ("array", "broadcast_to", "zeros", "array_equal", "allclose", "where", "isfinite"):
+        setattr(cupy, name, lifted(getattr(np, name)))
+    cupy.asarray = lambda x, *a, **k: x if isinstance(x, ndarray) else cupy.array(x, *a, **k)
+    cuda.Stream, cuda.get_current_stream = Stream, Stream
+    cuda.MemoryPool = lambda: SimpleNamespace(malloc=None)
+    cuda.using_allocator = contextlib.nullcontext
+    cuda.runtime = SimpleNamespace(
+        deviceSynchronize=nothing,
+        memcpyDeviceToDevice=None,
+        memcpyAsync=lambda target, source, nbytes, *_: ctypes.memmove(target, source, nbytes),
+    )
+    sys.modules.update({"cupy": cupy, "cupy.cuda": cuda})
+
+
+class StandIn(Emulator):
+    kind = "gpu"
+    reads_host_memory = False
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        install()
+        self._streams[0].stream = Stream()
+
+    def allocate(self, nbytes):
+        address, array = super().allocate(nbytes)
+        return Memory(address, ndarray(host=array))
