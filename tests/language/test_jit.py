@@ -316,6 +316,14 @@ def multiplies(x: np.ndarray):
     return total
 
 
+LARGE = np.zeros(200_000)
+
+
+def reads_large(x: int):
+    x += 1
+    return LARGE[x]  # here
+
+
 def prints(x: float):
     print(x)  # here
     return x
@@ -352,6 +360,7 @@ def imports(x: float):
         (missing, "nowhere"),
         (writes, "read-only"),
         (multiplies, "BLAS"),
+        (reads_large, "LARGE is over 1 MB"),
         (prints, "prints"),
         (unseeded, "without a seed"),
         (seedless, "needs a seed"),
@@ -366,7 +375,7 @@ def test_what_cannot_be_compiled_is_refused_with_its_line(function, reason):
     assert str(caught.value).startswith(f"{__file__}:{line_of(function, '# here')}: ")
 
 
-@pytest.mark.parametrize("helper", [missing, prints])
+@pytest.mark.parametrize("helper", [missing, prints, reads_large])
 def test_an_error_in_a_helper_has_the_helpers_line(helper):
     @mtc.jit
     def caller(x: int):

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mtc.compiler.jit import externals, modules
-from mtc.compiler.jit.references import codes
+from mtc.compiler.jit.references import codes, globals_of
 from mtc.model.errors import CompileError
 
 Place = tuple[str, int]
 
-_ADDRESS = "numba.dynamic.globals"
+_LARGEST_CONSTANT_BYTES = 10**6  # Numba refers to a larger array by its address.
 _LONGEST_REASON_LINES = 24
 # The first that fits a refused symbol explains it.
 _REASONS = {
@@ -26,10 +26,6 @@ _REASONS = {
     "numba_get_.._random_state": (
         "it draws random numbers without a seed, so its two runs would differ. Pass a seed as an "
         "argument, and use rng = np.random.default_rng(seed) or np.random.seed(seed)"
-    ),
-    _ADDRESS: (
-        "it uses an address in this process: a global array over 1 MB, or a C function. "
-        "Pass large arrays as arguments"
     ),
     "": "it needs the library function {}, which devices don't have",
 }
@@ -49,6 +45,18 @@ def _start(function: Any) -> Place:
 def about_returning(function: Any, reason: str) -> CompileError:
     lines = [line for *_, line in function.__code__.co_lines() if line]
     return _complaint(function, (function.__code__.co_filename, max(lines)), reason)
+
+
+def about_addresses(function: types.FunctionType) -> CompileError:
+    for name, value in globals_of(function).items():
+        if getattr(value, "nbytes", 0) > _LARGEST_CONSTANT_BYTES:
+            reason = f"the global array {name} is over 1 MB. Pass it as an argument, with partial()"
+            return _complaint(function, _reads(name, [function])[0], reason)
+    reason = (
+        "it uses an address in this process: a C function, or a captured array over 1 MB. "
+        "Pass large arrays as arguments"
+    )
+    return _complaint(function, _start(function), reason)
 
 
 def about_numba(functions: Sequence[types.FunctionType], errors: list[Exception]) -> CompileError:
@@ -97,7 +105,7 @@ def refused_symbols(module: Any) -> list[str]:
     refused = [name for name in needed if not externals.is_available(name)]
     if "numba_rnd_init" not in needed:
         refused += [name for name in needed if name.endswith("_random_state")]
-    return refused + [_ADDRESS] * any(_ADDRESS in each.name for each in module.global_variables)
+    return refused
 
 
 def about_symbols(

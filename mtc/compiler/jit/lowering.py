@@ -61,6 +61,7 @@ def lower(function: Any, signature: Signature) -> Lowered:
         copies = Copies(with_lines=False)
         ranks, compiled = _compile(function, copies, signature)
         outputs = _outputs(function, compiled.signature.return_type, signature)
+        _refuse_addresses(copies)
         module = _module(compiled, list(outputs.values()))
         if refused := complaints.refused_symbols(module):
             copies = Copies(with_lines=True)
@@ -139,6 +140,13 @@ def _outputs(function: Any, returned: Any, signature: Signature) -> dict[str, np
         dtypes.append(found if wanted is None else wanted)
     numbered = [f"result_{index}" for index in range(len(items))] if several else ["result"]
     return dict(zip(getattr(returned, "fields", numbered), dtypes, strict=True))
+
+
+def _refuse_addresses(copies: Copies) -> None:
+    """Helpers come first, since their callers inherit what they refer to."""
+    for dispatcher in reversed(copies.dispatchers.values()):
+        if any(each.library.has_dynamic_globals for each in dispatcher.overloads.values()):
+            raise complaints.about_addresses(dispatcher.py_func)
 
 
 def _module(compiled: Any, outputs: list[np.dtype[Any]]) -> Any:
