@@ -16,10 +16,11 @@ import traceback
 from typing import Any
 
 import zmq
+from distributed import WorkerPlugin
 from distributed.protocol import to_serialize
 from distributed.system import MEMORY_LIMIT
 
-from mtc.cluster.notes import Frames
+from mtc.cluster.notes import NO_JOB, Frames
 from mtc.cluster.parcels import Unpacker, pack_events
 from mtc.cluster.placement import Facts, versions
 from mtc.model.errors import Error, SiteError
@@ -42,7 +43,8 @@ def for_dask(parcels: list[Frames]) -> list[Frames]:
 async def install(operation: str, lease: float, dask_worker: Any) -> tuple[Any, ...]:
     """Make a worker answer to `operation`, until nothing has come for `lease` seconds."""
     host = Host(dask_worker, operation, lease)
-    job, age = None, 0.0
+    await dask_worker.plugin_add(plugin=host, name=operation)
+    job, age = NO_JOB, 0.0
     if pilot := getattr(dask_worker, "pilot", None):
         job, age = pilot.adopt(host)
     name = socket.gethostname().split(".")[0]
@@ -59,7 +61,7 @@ async def install(operation: str, lease: float, dask_worker: Any) -> tuple[Any, 
     return tuple(facts)
 
 
-class Host:
+class Host(WorkerPlugin):
     """Lives on the worker's event loop, and answers the hub."""
 
     def __init__(self, worker: Any, operation: str, lease: float) -> None:
@@ -123,14 +125,15 @@ class Host:
             self._news.set()
 
     async def _expire(self, lease: float) -> None:
-        while (left := self._heard + lease - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, 1))
-            if self.closed.done():
-                break
-            if self._worker.status.name in ("closing", "closed"):
-                await self.close("its Dask worker closed")
+        while not self.closed.done() and (left := self._heard + lease - time.monotonic()) > 0:
+            await asyncio.wait([self.closed], timeout=left)
         await self.close(f"it heard nothing from the driver for {lease:g} s")
+        await asyncio.sleep(1)  # Calls that are on their way should learn why.
         del self._worker.handlers[self._operation]
+        self._worker.plugins.pop(self._operation, None)
+
+    async def teardown(self, worker: Any) -> None:
+        await self.close("its Dask worker closed")
 
     async def close(self, why: str) -> None:
         self._closing = True

@@ -34,7 +34,7 @@ class Hub:
         node_timeout: float,
     ) -> None:
         self.on_note: Callable[[Any], None] = lambda note: None  # For notes about jobs.
-        self.jobs: dict[int, int | None] = {}  # By link.
+        self.jobs: dict[int, int] = {}  # By link.
         self._placement = placement
         self._route = route
         self._node_timeout = node_timeout
@@ -113,7 +113,7 @@ class Hub:
         except Exception as error:
             if number in self._links:
                 self.tell(notes.NodeDown(number, _describe(error)))
-                if facts and facts.job is None:  # The user's worker may yet come back.
+                if facts and facts.job == notes.NO_JOB:  # The user's worker may yet come back.
                     self._loop.call_later(_REJOIN_SECONDS, lambda: self._known.discard(address))
             else:
                 self.tell(_unfit(address, facts, error))
@@ -161,4 +161,4 @@ def _unfit(address: str, facts: Facts | None, error: Exception) -> notes.NodeUnf
         why = f"the driver can't connect to the Dask worker at {address} ({error!r})"
     else:
         why = f"the Dask worker at {address} can't load mtc ({error}); install it there"
-    return notes.NodeUnfit(None, why)
+    return notes.NodeUnfit(notes.NO_JOB, why)

@@ -42,7 +42,7 @@ class Jobs:
     def end(self, job: int) -> None:
         self._thread.submit(self._cancel, job, time.monotonic() + self._grace)
 
-    async def watch(self, with_nodes: Callable[[], Collection[int | None]]) -> None:
+    async def watch(self, with_nodes: Callable[[], Collection[int]]) -> None:
         """Ask after the jobs that have no node, less often the longer that they wait."""
         asked = -math.inf
         while True:
@@ -80,7 +80,7 @@ class Jobs:
         ids += self._uncancelled
         self._uncancelled = self._system.cancel(ids)
 
-    def _look(self, with_nodes: set[int | None]) -> None:
+    def _look(self, with_nodes: set[int]) -> None:
         unseen = {job: job_id for job, job_id in self._ids.items() if job not in with_nodes}
         if not unseen or self._closing:
             return

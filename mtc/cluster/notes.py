@@ -16,6 +16,8 @@ from mtc.model.blobs import Blob
 from mtc.model.messages import Device
 from mtc.node.local import MOST_SLOTS, MOST_WORKERS, check_count
 
+NO_JOB = 0  # For the workers of a user's own cluster. Jobs count from 1.
+
 Frames: TypeAlias = list[Any]  # Objects with the buffer protocol.
 
 
@@ -89,7 +91,7 @@ class NodeUp(NamedTuple):
     name: str
     devices: list[Device]
     memory: int
-    job: int | None
+    job: int
     age: float  # How long its job has been running.
 
 
@@ -99,7 +101,7 @@ class NodeDown(NamedTuple):
 
 
 class NodeUnfit(NamedTuple):
-    job: int | None
+    job: int
     why: str
 
 

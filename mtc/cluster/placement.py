@@ -23,7 +23,7 @@ class Facts(NamedTuple):
     cores: int
     memory: int
     owns_first_gpu: bool  # One of dask-cuda's workers, each of which sees all the GPUs.
-    job: int | None
+    job: int
     age: float
 
 

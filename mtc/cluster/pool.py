@@ -44,7 +44,7 @@ def bundle_seconds(devices: int) -> float:
 class Node:
     link: int
     name: str
-    job: int | None
+    job: int
     devices: dict[str, Device]
     packer: Packer
 

@@ -100,7 +100,7 @@ class SitePool(ClusterPool):
             return
         waiting = backlog()
         busy = {
-            self._owners[name].job or 0
+            self._owners[name].job
             for name, orders in waiting.orders.items()
             if orders and name in self._owners
         }
@@ -152,9 +152,9 @@ class SitePool(ClusterPool):
                 self._scaler.running(job, time.monotonic())
             case notes.JobEnded(job):
                 self._scaler.ended(job)
-            case notes.NodeUnfit(None, why):
+            case notes.NodeUnfit(notes.NO_JOB, why):
                 log.warning("mtc: %s", why)
-            case notes.NodeUnfit(int(job), why):
+            case notes.NodeUnfit(job, why):
                 self._scaler.unfit(job, why)
             case _:
                 super()._hear(note, frames)
@@ -165,7 +165,7 @@ class SitePool(ClusterPool):
         log.warning("mtc: submitted job %s (%s); its log is %s", job_id, size, self.folder.log(job))
 
     def _add(self, note: notes.NodeUp) -> None:
-        if note.job is None or not self._scaler.welcomes(note.job):
+        if not self._scaler.welcomes(note.job):
             return  # It ends with its job.
         if self._site.submits and not self._fits(note.job, note):
             return
@@ -187,22 +187,22 @@ class SitePool(ClusterPool):
 
     def _lose(self, node: Node, why: str) -> None:
         self._troubled = True
-        super()._lose(node, f"{why}; see {self.folder.log(node.job or 0)}")
-        self._scaler.left(node.job or 0, node.name, why)
+        super()._lose(node, f"{why}; see {self.folder.log(node.job)}")
+        self._scaler.left(node.job, node.name, why)
 
     def _ship(self, node: Node, orders: list[Order]) -> None:
         super()._ship(node, orders)
         stateful = any(batch.task.stateful for order in orders for batch in order.batches)
-        self._scaler.ordered(node.job or 0, stateful, time.monotonic())
+        self._scaler.ordered(node.job, stateful, time.monotonic())
 
     def _receive(self, node: Node, events: list[PoolEvent]) -> None:
         super()._receive(node, events)
         for event in events:
             if isinstance(event, Reply) and event.running is None:
                 seconds = event.timing.finished - event.timing.received
-                self._scaler.answered(node.job or 0, seconds, time.monotonic())
+                self._scaler.answered(node.job, seconds, time.monotonic())
             elif isinstance(event, Crashed):
-                self._scaler.answered(node.job or 0, 0, time.monotonic())
+                self._scaler.answered(node.job, 0, time.monotonic())
 
 
 def _demand_of(site: Site, demand: Demand) -> Demand:

@@ -7,12 +7,13 @@ import types
 
 import distributed
 import numpy as np
+import psutil
 import pytest
 
 import mtc
 from mtc.cluster import host, open_pool
 from mtc.model.messages import Reply
-from tests.cluster.workloads import held, holders, scaled
+from tests.cluster.workloads import has_ended, held, holders, scaled
 from tests.scripts import eventually
 
 # Without a host and a protocol, Dask would look for a route to the internet.
@@ -54,8 +55,10 @@ def test_workers_may_come_and_go(dask_cluster, client, tmp_path):
     with mtc.Engine(client, gpus=0) as engine:
         squares = held.partial(folder=tmp_path).map(range(6))
         eventually(lambda: holders(tmp_path))
+        family = psutil.Process().children()
         dask_cluster.scale(0)
         eventually(lambda: not engine.devices)
+        assert any(map(has_ended, family))
         dask_cluster.scale(1)
         (tmp_path / "gate").touch()
         assert squares.result() == [n * n for n in range(6)]

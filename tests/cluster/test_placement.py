@@ -7,7 +7,7 @@ from mtc.model.messages import Device
 
 def join(placement, visible=(), host="h", dask_cuda=False):
     """The node's name, its cores, and the GPUs that it gets."""
-    facts = Facts(versions(), host, host, 8, 0, dask_cuda, None, 0.0)
+    facts = Facts(versions(), host, host, 8, 0, dask_cuda, 1, 0.0)
     options = placement.admit(facts)
     gpus = [Device(f"cuda:{i}", "gpu", "A100", visible=entry) for i, entry in enumerate(visible)]
     chosen = placement.choose(options["name"], facts, gpus)
