@@ -42,7 +42,7 @@ class BenchResult(PlottedResult):
     kind: Kind
     model: str
     processors: int  # Multiprocessors, or cores.
-    idle_cores: float  # Just before the benchmark began.
+    idle_cores: float  # The fewest that were seen between measurements.
     width: int = 0  # Of the graphs' levels.
     costs: dict[str, float] = field(default_factory=dict)
     copies: dict[int, dict[str, float]] = field(default_factory=dict)  # By bytes, and by kind.

@@ -128,6 +128,8 @@ class _Study:
                 self._tell(f"The {name} graph: {method}")
                 measure = functools.partial(self._point, method, runner, pattern)
                 self.result.graphs.setdefault(name, {})[method] = climb(measure)
+        if "lengths" in self._parts or "graphs" in self._parts:
+            self.result.idle_cores = min(self.result.idle_cores, idle_cores())
 
     def _slots_point(self, method: str, slots: int, runner: Runner) -> None:
         self._tell(f"{slots} slots: {method}")
@@ -135,27 +137,28 @@ class _Study:
         self.result.slots.setdefault(method, {})[slots] = point
 
     def _point(self, method: str, runner: Runner, pattern: graphs.Pattern, length: float) -> Point:
-        """Grow the graph until a run is long enough, and keep the better of two such runs."""
-        rounds = max(round(length / self._round_seconds), 1)
-
-        def timed(graph: graphs.Graph) -> tuple[float, float]:
-            began = time.perf_counter()
-            seconds, outputs = runner(graph, rounds)
-            graphs.check(graph, rounds, self._threads, outputs, method)
-            return seconds, time.perf_counter() - began
-
-        size, (graph, processors) = 1, (pattern(self.result.width, 1), self.result.processors)
-        if graph.shortest_run(processors) * length < self._seconds:
-            timed(graph)  # It may start workers, and compile.
-        seconds, whole = timed(graph)
-        while whole < self._seconds and graph.calls < _MOST_CALLS:
-            size = math.ceil(size * min(1.5 * self._seconds / whole, _MOST_GROWTH))
+        """Grow the graph until the better of two runs is long enough."""
+        rounds, size = max(round(length / self._round_seconds), 1), 1
+        while True:
             graph = pattern(self.result.width, size)
-            seconds, whole = timed(graph)
-        ideal = graph.shortest_run(processors) * rounds * self._round_seconds
-        if ideal < 0.9 * seconds and whole < 8 * self._seconds:
-            seconds = min(seconds, timed(graph)[0])
-        return Point(length, graph.calls, graph.calls / seconds, ideal / seconds)
+            ideal = graph.shortest_run(self.result.processors) * rounds * self._round_seconds
+            seconds, whole = self._checked_run(method, runner, graph, rounds)
+            # A slow run may have started a worker, or compiled.
+            if whole >= self._seconds and seconds > ideal * 1.1:
+                again = self._checked_run(method, runner, graph, rounds)
+                seconds, whole = min(seconds, again[0]), min(whole, again[1])
+            if whole >= self._seconds or graph.calls >= _MOST_CALLS:
+                return Point(length, graph.calls, graph.calls / seconds, ideal / seconds)
+            size = math.ceil(size * min(1.5 * self._seconds / whole, _MOST_GROWTH))
+
+    def _checked_run(
+        self, method: str, runner: Runner, graph: graphs.Graph, rounds: int
+    ) -> tuple[float, float]:
+        """The seconds that count, and those with the preparing and checking too."""
+        began = time.perf_counter()
+        seconds, outputs = runner(graph, rounds)
+        graphs.check(graph, rounds, self._threads, outputs, method)
+        return seconds, time.perf_counter() - began
 
 
 def climb(measure: Callable[[float], Point]) -> list[Point]:

@@ -164,7 +164,7 @@ def _on_cores(load: _Load, workers: list[WorkerSpec], counts: list[int] | None) 
     # Two threads of one core share its arithmetic, which would look like a limit of memory.
     counts = counts or doublings(min(usable_cores(), psutil.cpu_count(logical=False) or 1))
     _check_most(counts, len(workers), "cores")
-    crowded = idle_cores() < ENOUGH_IDLE * counts[-1]
+    idle = idle_cores()
     runs: dict[int, _Run] = {}
     for count in reversed(counts):
         with private_engine(workers[:count]) as engine:
@@ -175,6 +175,7 @@ def _on_cores(load: _Load, workers: list[WorkerSpec], counts: list[int] | None) 
     steps = [Step(count, load.calls * count / runs[count].busy) for count in counts]
     last = runs[counts[-1]]
     filling = min(last.busy / counts[-1] / last.wall, 1.0)
+    crowded = min(idle, idle_cores()) < ENOUGH_IDLE * counts[-1]
     model = workers[0].device.model
     return Scaling(load.task.name, model, "core", steps, load.rows, load.calls, filling, crowded)
 
