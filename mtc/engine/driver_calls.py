@@ -15,6 +15,7 @@ from mtc.language import scope
 from mtc.language.function_arguments import Capture, build
 from mtc.language.intake import Intake
 from mtc.model.batch import Batch
+from mtc.model.generators import Reseeder, travels
 from mtc.model.indexing import ints
 from mtc.model.messages import DRIVER, Order, TaskTiming, Timing
 from mtc.model.packing import Link, Packed
@@ -22,7 +23,7 @@ from mtc.model.records import BundleRecord, Label, Share
 from mtc.model.task import Options
 from mtc.model.values import Failure, Objects
 from mtc.node.arguments import cells_of, split_keywords, thaw
-from mtc.node.code import Callee, Codes, Reseeder
+from mtc.node.code import Callee, Codes
 from mtc.scheduler.events import Continued, Evaluated
 from mtc.scheduler.store import Store
 
@@ -89,7 +90,7 @@ class DriverCalls:
             callee = Callee(task.code, []) if callable(task.code) else self._codes.get(task)
             passed: list[Any] = []
             arguments = [thaw(cell, self._resolve, passed) for cell in cells]
-            self._reseeder.reseed(callee.generators, passed, call, 0)
+            self._reseeder.reseed(callee.generators, passed, travels.runs_ended, call, 0)
             scope.adopt(self._intake, batch.stage)
             args, kwargs = split_keywords(arguments, batch.keywords)
             returned = callee.function(*args, **kwargs)

@@ -22,6 +22,7 @@ from mtc.language.base import hint, with_options
 from mtc.measure.recorder import Recorder
 from mtc.model.errors import SiteError, WorkflowFailed
 from mtc.model.faults import Faults
+from mtc.model.generators import travels
 from mtc.model.messages import Device
 from mtc.model.task import Options, Verify
 from mtc.node.context import context
@@ -121,7 +122,12 @@ class Engine:
             pool = self._pool or self._open_pool()
             undo.pop_all()
         settings = Settings(
-            pool.kinds, verify, arguments["faults"], arguments["inline"], bool(journal)
+            pool.kinds,
+            verify,
+            arguments["faults"],
+            arguments["inline"],
+            bool(journal),
+            travels.runs_ended,
         )
         loop = Loop(settings, pool, recorder, journal)
         self._started = loop, recorder
@@ -180,6 +186,7 @@ class Engine:
             try:
                 loop.stop(None if waited else _CALLBACK_SECONDS)
             finally:
+                travels.runs_ended += 1
                 if not _running:
                     signals.release_terminate()
         return True

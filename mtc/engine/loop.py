@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 import zmq
 
+from mtc.engine import picking
 from mtc.engine.driver_calls import DriverCalls
 from mtc.engine.notices import Notices
 from mtc.engine.script_threads import ScriptThreads
 from mtc.engine.waiters import AllSettled, Gate, Watcher, Watchers
 from mtc.language import scope
+from mtc.language.captured import Pauses
 from mtc.language.intake import Intake
 from mtc.measure.recorder import Recorder
+from mtc.model.batch import Batch
 from mtc.model.errors import Error, JournalError
 from mtc.model.indexing import Ints
 from mtc.model.messages import DRIVER, JOURNAL, Order, Printed, Unusable
@@ -127,6 +130,8 @@ class Loop:
         if self.threads.inside:
             raise RuntimeError("A flow or callback can't wait for the engine that is running it.")
 
+        Pauses.count += 1
+
         def quiet() -> bool:
             # In this order: a job adds its calls, and posts its outcome, before it counts as done.
             idle = self.threads.idle and self.intake.opened is None and not self._inbox
@@ -138,6 +143,7 @@ class Loop:
         return self.threads.inside
 
     def about_to_block(self) -> None:
+        Pauses.count += 1
         self.threads.step_aside()
 
     def watch(self, ids: Ints, callback: Callable[[int], None], in_engine: bool = False) -> None:
@@ -151,6 +157,11 @@ class Loop:
     def cancel(self, ids: Ints) -> None:
         if self._post(Cancel(ids)):
             self.flush()
+
+    def pick_now(self, batch: Batch) -> None:
+        if not self._ended:
+            raise RuntimeError("The engine is closing.")
+        picking.pick_now(self.outcomes, batch)
 
     def stop(self, patience: float | None) -> None:
         """Cancel whatever is unsettled, end the workers, and wait that long for callbacks."""
@@ -284,9 +295,7 @@ class Loop:
         return requests
 
     def _follow(self, instructions: Instructions) -> None:
-        directory = _directory() if instructions.orders else ""
         for order in instructions.orders:
-            order.directory = directory
             self._send(order)
         try:  # After the orders: a command is recorded only once its files are in place.
             for commit in instructions.commits:
@@ -342,10 +351,3 @@ class Loop:
 def _as_script(intake: Intake, callback: Callable[[int], None], call: int) -> None:
     scope.adopt(intake, "")
     callback(call)
-
-
-def _directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return ""

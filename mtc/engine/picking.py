@@ -74,6 +74,15 @@ def pick(store: Store, batch: Batch, outcome: Evaluated) -> None:
         outcome.values.append((np.concatenate(done), Objects(items)))
 
 
+def pick_now(store: Store, batch: Batch) -> None:
+    """Without a scheduler. A value that is a failure raises it again, and so passes it on."""
+    store.reserve(batch.ids.item(-1) + 1)
+    pick(store, batch, outcome := Evaluated())
+    for ids, values in outcome.values:
+        store.put(ids, values)
+    store.put(ints(list(outcome.errors)), list(outcome.errors.values()))
+
+
 def _item(value: Any, key: Any) -> Any:
     if isinstance(key, str) and hasattr(value, "_fields"):
         if python_name(key) not in value._fields:

@@ -9,24 +9,36 @@ import functools
 import pickle
 import time
 import types
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import cloudpickle
 import numpy as np
+import xxhash
 
-from mtc.model.packing import ATOMS, is_generator
+from mtc.model.generators import generator_in
+from mtc.model.packing import ATOMS
 
 _UNSET = object()
 _FIXED = (types.ModuleType, type, types.BuiltinFunctionType, np.ufunc)
-_CHEAP_BYTES = 1 << 12
-_CHECK_SHARE = 20  # Large captures are compared in at most this part of the time: 1 in 20.
+_CHEAP_PICKLE_BYTES = 1 << 15  # Up to these sizes, everything is compared at every call.
+_CHEAP_BUFFER_BYTES = 1 << 19
+_PROBES = 256  # Bytes compared at every call in a larger buffer.
+_FIRST_CALLS = 4  # After a change, this many get a full look: a loop that makes one makes more.
+_CHECK_SHARE = 20  # Later looks take at most this part of the time: 1 in 20.
+
+
+class Pauses:
+    """Counts the script's waits and maps. It often changes things next, and can afford a look."""
+
+    count = 0
 
 
 @functools.lru_cache(4096)
 def global_names(code: types.CodeType) -> frozenset[str]:
-    names = {
-        i.argval for i in dis.get_instructions(code) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    }
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    names = {each.argval for each in dis.get_instructions(code) if each.opname in loads}
     nested = (const for const in code.co_consts if isinstance(const, types.CodeType))
     return frozenset(names.union(*map(global_names, nested)))
 
@@ -38,39 +50,58 @@ def _contents(cell: types.CellType) -> Any:
         return _UNSET
 
 
-class Captured:
-    """The state that some functions captured at one moment.
+class _Image:
+    """A hash of some objects as they are now; unless `thorough`, of samples of large buffers."""
 
-    A rebound name is seen at the next call, and so is a change inside a small object. Large objects
-    take too long to compare for every call, so they are due for a new look only now and then.
-    """
+    def __init__(self, objects: list[Any], thorough: bool) -> None:
+        self._digest, self._thorough = xxhash.xxh3_64(), thorough
+        self.sampled = False
+        self.size = 0
+        try:
+            data = pickle.dumps(objects, 5, buffer_callback=self._add_buffer)
+        except Exception:  # Such as an instance of a local class. This is many times slower.
+            data = cloudpickle.dumps(objects, 5, buffer_callback=self._add_buffer)
+            self.size = _CHEAP_PICKLE_BYTES // 2
+        self._digest.update(data)
+        self.size += len(data)
+        self.hash = self._digest.intdigest()
+
+    def _add_buffer(self, buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if len(raw) > _CHEAP_BUFFER_BYTES and not self._thorough:
+            self.sampled = True
+            # An odd step, so that the probes fall on every byte of a number in turn.
+            for sample in (raw[:: len(raw) // _PROBES | 1].tobytes(), raw[:64], raw[-64:]):
+                self._digest.update(sample)
+        else:
+            self._digest.update(raw)
+        return False
+
+
+class Captured:
+    """The names that some functions use, and the objects behind them that can change."""
 
     def __init__(self, functions: Iterable[Any]) -> None:
+        self.mutable: list[Any] = []
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
-        self._mutable: list[Any] = []
         self._seen: set[int] = set()
         for function in functions:
             self._visit(function, getattr(function, "__globals__", None))
-        self._image: bytes | None = None
-        self._due = float("inf")
-        if self._mutable:
-            with contextlib.suppress(Exception):  # Too large, or it takes cloudpickle.
-                pickle.dump(self._mutable, _SmallFile())
-                self._image = pickle.dumps(self._mutable)
 
     def _visit(self, value: Any, home: dict[str, Any] | None) -> None:
         if id(value) in self._seen or type(value) in ATOMS or value is _UNSET:
             return
         self._seen.add(id(value))
         if isinstance(value, types.FunctionType):
-            if value.__globals__ is home or value.__module__ == "__main__" or value.__closure__:
-                self._visit_function(value, home)
+            self._visit_function(value, home)
         elif isinstance(value, functools.partial):
             for part in (value.func, *value.args, *value.keywords.values()):
                 self._visit(part, home)
-        elif not (isinstance(value, _FIXED) or _draws(value) or hasattr(value, "__wrapped__")):
-            self._mutable.append(value)
+        elif hasattr(type(value), "cache_info"):
+            self._visit(value.__wrapped__, home)
+        elif not isinstance(value, _FIXED) and not _is_opaque(value):
+            self.mutable.append(value)
 
     def _visit_function(self, function: types.FunctionType, home: dict[str, Any] | None) -> None:
         scope = function.__globals__
@@ -80,45 +111,67 @@ class Captured:
                 if value is not _UNSET or not hasattr(builtins, name):
                     self._globals.append((scope, name, value))
                     self._visit(value, home)
+        elif "<locals>" not in function.__qualname__:
+            return  # A library's: workers import it.
         for cell in function.__closure__ or ():
             self._cells.append((cell, _contents(cell)))
             self._visit(_contents(cell), home)
 
     def __bool__(self) -> bool:
-        return bool(self._globals or self._cells or self._mutable)
+        return bool(self._globals or self._cells or self.mutable)
 
-    def took(self, seconds: float) -> None:
-        """Say how long freezing all this took."""
-        if self._mutable and self._image is None:
-            self._due = time.perf_counter() + _CHECK_SHARE * seconds
-
-    def changed(self) -> bool:
+    def rebound(self) -> bool:
         for scope, name, value in self._globals:
             if scope.get(name, _UNSET) is not value:
                 return True
-        for cell, value in self._cells:
-            if _contents(cell) is not value:
-                return True
-        if self._image is not None:
-            try:
-                return pickle.dumps(self._mutable) != self._image
-            except Exception:  # It now holds something that takes cloudpickle.
-                return True
-        return bool(self._mutable) and time.perf_counter() > self._due
+        return bool(self._cells) and any(_contents(cell) is not old for cell, old in self._cells)
 
 
-def _draws(value: Any) -> bool:
-    return is_generator(getattr(value, "bit_generator", value))
+def _is_opaque(value: Any) -> bool:
+    """Generators are reseeded, tasks and decorated functions don't change."""
+    return generator_in(value) is not None or hasattr(value, "__wrapped__")
 
 
-class _SmallFile:
-    def __init__(self) -> None:
-        self._size = 0
+class _Contents:
+    """Tells whether objects have been changed in place.
 
-    def write(self, data: Any) -> None:
-        self._size += memoryview(data).nbytes
-        if self._size > _CHEAP_BYTES:
-            raise OverflowError
+    Small ones are compared in full at every call, and large arrays at some probes. A full look at
+    large objects comes after each pause of the script, and as often besides as time allows.
+    """
+
+    def __init__(self, objects: list[Any]) -> None:
+        self._objects = objects
+        self._calls, self._skipped = 0, False
+        quick = _Image(objects, thorough=False)
+        self._quick = quick.hash if quick.size <= _CHEAP_PICKLE_BYTES else None
+        self._full = self._look() if quick.sampled or self._quick is None else None
+
+    def _look(self) -> int:
+        began = time.perf_counter()
+        found = _Image(self._objects, thorough=True).hash
+        self._due = began + _CHECK_SHARE * (time.perf_counter() - began)
+        self._pauses = Pauses.count
+        return found
+
+    def changed(self) -> bool:
+        if self._quick is not None and _Image(self._objects, thorough=False).hash != self._quick:
+            return True
+        if self._full is None:
+            return False
+        paused = self._pauses != Pauses.count
+        self._calls += 1
+        if not paused and self._calls > _FIRST_CALLS and time.perf_counter() < self._due:
+            self._skipped = True
+            return False
+        missed, self._skipped = self._skipped and not paused, False
+        changed = self._look() != self._full
+        if changed and missed:
+            warnings.warn(
+                "A large object that a task uses was changed in place between calls, and some of "
+                "them may have its earlier state. Pass it to the task as an argument.",
+                stacklevel=2,
+            )
+        return changed
 
 
 class Frozen:
@@ -127,14 +180,18 @@ class Frozen:
     def __init__(self, functions: Iterable[Any], freeze: Callable[[Any], Any]) -> None:
         self._functions = functions
         self._freeze = freeze
-        self._captured: Captured | None = None
-        self._value: Any = None
+        self._state: tuple[Captured, _Contents | None, Any] | None = None
 
     def get(self) -> Any:
-        if self._captured is None or self._captured.changed():
-            began = time.perf_counter()
-            captured = Captured(self._functions)
-            self._value = self._freeze(self._value)
-            captured.took(time.perf_counter() - began)
-            self._captured = captured
-        return self._value
+        if state := self._state:
+            captured, contents, value = state
+            if not captured.rebound() and not (contents and contents.changed()):
+                return value
+        captured = Captured(self._functions)
+        value = self._freeze(state and state[2])
+        contents = None
+        # What can't be pickled at all isn't sent with the function, but imported by the workers.
+        with contextlib.suppress(Exception):
+            contents = _Contents(captured.mutable) if captured.mutable else None
+        self._state = captured, contents, value
+        return value

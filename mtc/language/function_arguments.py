@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
+from dataclasses import is_dataclass
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,10 @@ from mtc.language.intake import Intake
 from mtc.model.arrays import Arrays, on_device
 from mtc.model.batch import Column, Constant
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS, Inline, Link, Packed, is_generator, pack, unpack
+from mtc.model.packing import ATOMS, Inline, Link, Packed, pack, unpack
 from mtc.node.context import PerWorker, built_once
 
-_COPIED = (list, tuple, dict, set, np.ndarray, PerWorker)
+_DATA = (list, tuple, dict, set, deque, bytearray, SimpleNamespace, np.ndarray, PerWorker)
 
 
 class Fixed:
@@ -34,7 +37,7 @@ class Fixed:
 class Capture:
     """Turns values into cells: atoms, links, and packed objects.
 
-    With `by_reference`, for code that runs in the driver, only containers and arrays are copied.
+    With `by_reference`, for code that runs in the driver, only plain data is copied.
     """
 
     def __init__(self, task_name: str, by_reference: bool) -> None:
@@ -42,7 +45,6 @@ class Capture:
         self._by_reference = by_reference
         self._earlier: dict[Any, Packed] = {}
         self._watched: dict[Any, weakref.ref[Any]] = {}
-        self._generators: dict[Any, Any] = {}
 
     def cell(self, value: Any, key: Any, intake: Intake | None, shared: bool = False) -> Any:
         """`key` names the argument. The caller keeps `value` alive until its call is added."""
@@ -81,7 +83,7 @@ class Capture:
                 future = item._whole() if isinstance(item, FutureArray) else item
                 futures.append(future)
                 return Link(future._ref)
-            if self._by_reference and not isinstance(item, _COPIED) and item is not built_once:
+            if self._by_reference and not _is_data(item) and item is not built_once:
                 return item
             return None
 
@@ -91,10 +93,6 @@ class Capture:
             value = value.result()
         if on_device(value) and hasattr(value, "get") and not self._by_reference:
             value = value.get()
-        if is_generator(getattr(value, "bit_generator", value)):
-            # Passed again, it would give this call the draws of the last one.
-            shared = shared or self._generators.get(key) is value
-            self._generators[key] = value
         try:
             cell = pack(value, attach, self._earlier.get(key), shared)
         except Exception as error:
@@ -135,6 +133,12 @@ class Capture:
 
 def describe_argument(key: int | str) -> str:
     return f"argument '{key}'" if isinstance(key, str) else f"argument {key + 1}"
+
+
+def _is_data(item: Any) -> bool:
+    """Whether a flow gets a copy of it. A copy of a queue or a connection would be useless."""
+    kind = type(item)
+    return isinstance(item, _DATA) or is_dataclass(kind) or kind.__module__.startswith("pandas")
 
 
 def _is_usable(future: Future | FutureArray, intake: Intake | None) -> bool:

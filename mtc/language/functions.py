@@ -14,7 +14,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
-from mtc.language.captured import Frozen
+from mtc.language.captured import Frozen, Pauses
 from mtc.language.function_arguments import Capture, build, describe_argument
 from mtc.language.future import Future, OneValue, future_kind
 from mtc.language.future_array import FutureArray, submit_map
@@ -154,7 +154,8 @@ class FunctionTask(TaskBase):
 
     def _form(self, positional: int, keywords: tuple[str, ...]) -> Form:
         task, forms = self._frozen.get()
-        if (form := forms.get((positional, keywords))) is None:
+        directory = os.getcwd()
+        if (form := forms.get((positional, keywords, directory))) is None:
             try:
                 # A decorator may supply arguments itself, so its own signature is what counts.
                 if signature := _signature_of(self._function, follow_wrapped=False):
@@ -162,7 +163,8 @@ class FunctionTask(TaskBase):
             except TypeError as error:
                 raise TypeError(f"{self.name}: {error}") from None
             builders = [build] * (positional + len(keywords))
-            form = forms[positional, keywords] = Form(task, keywords, builders)
+            form = Form(task._replace(directory=directory), keywords, builders)
+            forms[positional, keywords, directory] = form
         return form
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Future:
@@ -188,6 +190,7 @@ class FunctionTask(TaskBase):
     def map(self, /, *args: Any, **kwargs: Any) -> FutureArray:
         scope = current_scope()
         began = time.perf_counter()
+        Pauses.count += 1
         if self._fixed:
             args, kwargs = self._with_fixed(args, kwargs)
         form = self._form(len(args), tuple(kwargs))

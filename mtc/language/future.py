@@ -105,6 +105,16 @@ class Future:
 
         return rows_of(self, count)
 
+    def __eq__(self, other: object) -> bool:
+        """Each look into a `FutureArray` makes a new object for the same call."""
+        return isinstance(other, Future) and (self._intake, self._ref) == (
+            other._intake,
+            other._ref,
+        )
+
+    def __hash__(self) -> int:
+        return self._ref >> OUTPUT_BITS
+
     def __reduce__(self) -> Any:
         raise TypeError(
             "A future can't be pickled or captured: pass it to the task as an argument."

@@ -56,6 +56,9 @@ class Sink(Protocol):
     def about_to_block(self) -> None:
         """This thread will wait for watched calls: don't let flows or callbacks queue behind it."""
 
+    def pick_now(self, batch: Batch) -> None:
+        """Settle calls that take parts of values, after the engine has closed."""
+
     def cancel(self, ids: Ints) -> None: ...
 
 
@@ -135,8 +138,13 @@ class Intake:
         with self.lock:
             first = self.next_ref >> OUTPUT_BITS
             ids = np.arange(first, first + count)
-            batch = Batch(task, ids, tuple(columns), tuple(keywords), stage, self._begin())
+            late = self.closed and task.family == "item"
+            submitted = 0.0 if late else self._begin()
+            batch = Batch(task, ids, tuple(columns), tuple(keywords), stage, submitted)
             self.next_ref += count * REF_STEP
+            if late:
+                self.sink.pick_now(batch)
+                return ids
             self._maps += (batch,)
             if self.pause_at:
                 self.pause_at += max(count - _ROWS_PER_MAP, 0) * REF_STEP

@@ -62,29 +62,26 @@ class Argument(abc.ABC):
 
     def fix(self, value: Any) -> Any:
         """Capture a value for `partial`."""
-        future = self._future_in(value)
-        return self.literal(value) if future is None else future
+        futures = self._futures_in(value)
+        if futures is None or futures._intake.closed:
+            return self.literal(value if futures is None else futures.result())
+        return _one_future(futures)
 
     def take(self, value: Any, intake: Intake) -> Any:
         """The cell for one call: a literal, or a `Held` future."""
-        future = self._future_in(value)
-        if future is None:
-            return self.literal(value)
-        if future._intake is not intake:
-            return self.literal(future.result())
+        futures = self._futures_in(value)
+        if futures is None or futures._intake is not intake:
+            return self.literal(value if futures is None else futures.result())
         self._saw_future = True
-        return Held(future)
+        return Held(_one_future(futures))
 
-    def _future_in(self, value: Any) -> Future | None:
-        if isinstance(value, Future):
-            self._refuse_several(type(value))
-            return value
-        if isinstance(value, FutureArray):
-            self._refuse_several(value._kind)
-            return value._whole()
+    def _futures_in(self, value: Any) -> Future | FutureArray | None:
         if isinstance(value, list | tuple) and any(map(_is_future_type, set(map(type, value)))):
-            return self._future_in(gather(value))
-        return None
+            value = gather(value)
+        if not isinstance(value, Future | FutureArray):
+            return None
+        self._refuse_several(type(value) if isinstance(value, Future) else value._kind)
+        return value
 
     def _refuse_several(self, kind: type[Future]) -> None:
         if not issubclass(kind, OneValue):
@@ -114,6 +111,10 @@ class Argument(abc.ABC):
             return Column(values)
         held.append(cells := [self.take(row, intake) for row in rows])
         return self.build(cells)
+
+
+def _one_future(futures: Future | FutureArray) -> Future:
+    return futures if isinstance(futures, Future) else futures._whole()
 
 
 def _is_future_type(kind: type) -> bool:

@@ -28,6 +28,11 @@ def _can_map() -> bool:
     return len(_mappings) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
 
 
+def is_private_mapping(buffer: Any) -> bool:
+    """Whether writable memory came from `Blob.private`."""
+    return any(mapping is getattr(buffer, "obj", buffer) for mapping in _mappings)
+
+
 class _File:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor

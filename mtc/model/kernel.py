@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -138,6 +139,11 @@ class Kernel:
     def shaping(self) -> frozenset[int]:
         """The parameters that some formula reads."""
         return frozenset(number for formula in self.formulas for number in formula.reads)
+
+    @cached_property
+    def casts_pointers(self) -> bool:
+        """Whether it might write through a `const` parameter after all."""
+        return bool(re.search(r"const_cast|\((?!\s*const)[\w\s:]+\*\s*\)", self.program.text))
 
     def shape_error(self, number: int, actual: Shape, required: Shape) -> ValueError | None:
         parameter = self.parameters[number]

@@ -65,6 +65,7 @@ class Order:
     timeout: float | None = None  # Stop the worker if it spends this long on one call.
     isolated: bool = False  # It holds suspects: nothing else runs on the device meanwhile.
     gpus: str | None = None  # CUDA_VISIBLE_DEVICES for a command.
+    run: int = 0  # How many engines the script had closed before this one started.
     directory: str = ""  # The script's working directory, for Python code.
 
 

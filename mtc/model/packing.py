@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import marshal
 import pickle
-import random
 import threading
+import weakref
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 import xxhash
 
 from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
-from mtc.model.indexing import Array
+from mtc.model.generators import Travelled, is_generator, travels
 
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
@@ -69,13 +70,6 @@ class Packed(NamedTuple):
         return [item.ref for item in self.attached if type(item) is Link]
 
 
-def is_generator(value: Any) -> bool:
-    kind = type(value)
-    if kind.__module__.startswith("numpy.random"):  # Spares importing numpy.random.
-        return isinstance(value, np.random.BitGenerator | np.random.RandomState)
-    return isinstance(value, random.Random) and not isinstance(value, random.SystemRandom)
-
-
 class _Unpacking(threading.local):
     attached: Any = ()
     generators: list[Any] | None = None
@@ -88,19 +82,43 @@ def _attached(number: int) -> Any:
     return _unpacking.attached[number]
 
 
-def _generator(data: bytes) -> Any:
+def _generator(data: bytes, first_run: int) -> Any:
     generator = pickle.loads(data)
     if _unpacking.generators is not None:
-        _unpacking.generators.append(generator)
+        _unpacking.generators.append(Travelled(generator, first_run))
     return generator
 
 
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+_own_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_rebuilt_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_SET_CLASS_STATE = "_class_setstate"
+
+
+class _Unpacker(pickle.Unpickler):
+    """cloudpickle would overwrite a class of this process with the copy that comes back to it."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+
+        def set_state(kind: type, state: Any) -> None:
+            if kind not in _own_classes:
+                _rebuilt_classes.add(kind)
+                found(kind, state)
+
+        return set_state if name == _SET_CLASS_STATE else found
+
+
 class _Packer(cloudpickle.Pickler):
-    def __init__(self, attach: Callable[[Any], Any] | None, earlier: Any) -> None:
+    def __init__(self, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool) -> None:
         self.file = io.BytesIO()
         self.buffers: list[Blob] = []
         self.attached: list[Any] = []
-        self.draws = False
+        self.reseed = False
+        self._shared = shared
         self._attach = attach
         earlier_blobs = earlier.buffers if type(earlier) is Packed else ()
         blobs = self.buffers
@@ -118,7 +136,7 @@ class _Packer(cloudpickle.Pickler):
         super().__init__(self.file, 5, buffer_callback=stays_inline)
 
     def reducer_override(self, value: Any) -> Any:
-        if value is _attached or value is _generator:
+        if value is _attached or value is _generator or value is _cached:
             return NotImplemented
         if self._attach and (item := self._attach(value)) is not None:
             self.attached.append(item)
@@ -129,8 +147,13 @@ class _Packer(cloudpickle.Pickler):
             # cloudpickle may drop the file's name, which tracebacks and debuggers need.
             return marshal.loads, (marshal.dumps(value, _REPEATABLE_MARSHAL),)
         if is_generator(value):
-            self.draws = True
-            return _generator, (cloudpickle.dumps(value),)
+            first_run, again = travels.note(value)
+            self.reseed |= again or self._shared
+            return _generator, (cloudpickle.dumps(value), first_run)
+        if isinstance(value, type) and value not in _rebuilt_classes:
+            _own_classes.add(value)
+        elif hasattr(type(value), "cache_info") and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
 
@@ -161,7 +184,7 @@ def pack(
     if _is_plain(value) and len(plain := pickle.dumps(value, 5)) < BLOB_BYTES:
         packed = Packed(plain, is_array=type(value) is np.ndarray)
         return earlier if packed == earlier else packed
-    packer = _Packer(attach, earlier)
+    packer = _Packer(attach, earlier, shared)
     packer.dump(value)
     data: bytes | Blob = packer.file.getvalue()
     if len(data) >= BLOB_BYTES:
@@ -172,7 +195,7 @@ def pack(
         data,
         tuple(packer.buffers),
         tuple(packer.attached),
-        shared and packer.draws,
+        packer.reseed,
         type(value) is np.ndarray,
     )
     return earlier if not packed.attached and packed == earlier else packed
@@ -196,8 +219,11 @@ def unpack(
     attached = [_attachment(item, resolve) for item in value.attached]
     outer = _unpacking.attached, _unpacking.generators
     _unpacking.attached, _unpacking.generators = attached, generators if value.reseed else None
-    data: bytes | Array = value.data.view if isinstance(value.data, Blob) else value.data
+    data, buffers = value.data, [blob.private() for blob in value.buffers]
     try:
-        return pickle.loads(data, buffers=[blob.private() for blob in value.buffers])  # type: ignore[arg-type]
+        if isinstance(data, bytes) and _SET_CLASS_STATE.encode() not in data:
+            return pickle.loads(data, buffers=buffers)
+        file = io.BytesIO(data if isinstance(data, bytes) else data.view.data)
+        return _Unpacker(file, buffers=buffers).load()
     finally:
         _unpacking.attached, _unpacking.generators = outer

@@ -36,6 +36,7 @@ class Task(NamedTuple):
     unfusable: str | None = None
     cores: int = 1
     gpu_share: float = 0.0
+    directory: str = ""  # Where the script was when it made the call.
     answered_for: bool = False  # An adapter hands its failures on, so none counts as unobserved.
 
     def verify(self, default: Verify) -> Verify:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import collections
-import random
 import sys
 import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from mtc.model.packing import is_generator, unpack
+from mtc.model.generators import Travelled, generator_in
+from mtc.model.packing import unpack
 from mtc.model.task import Task
 
 _MOST_TASKS = 256
@@ -74,43 +72,4 @@ def _generators_in(module_names: set[str]) -> list[Any]:
             found += [
                 g for value in vars(module).values() if (g := generator_in(value)) is not None
             ]
-    return found
-
-
-def generator_in(value: Any) -> Any:
-    if type(value).__module__.startswith("numpy.random"):
-        value = getattr(value, "bit_generator", value)
-    return value if is_generator(value) else None
-
-
-class Reseeder:
-    """Gives each call draws of its own, fixed by the generator's first state and the call's id."""
-
-    def __init__(self) -> None:
-        self._entropy: dict[int, tuple[Any, int]] = {}
-
-    def reseed(self, captured: list[Any], passed: list[Any], call: int, attempt: int) -> None:
-        """`captured` generators last from call to call; `passed` ones are this call's copies."""
-        for generator in captured:
-            if id(generator) not in self._entropy:
-                self._entropy[id(generator)] = generator, _draw(generator)
-            _seed(generator, self._entropy[id(generator)][1], call, attempt)
-        for generator in passed:
-            _seed(generator, _draw(generator), call, attempt)
-
-
-def _seed(generator: Any, entropy: int, call: int, attempt: int) -> None:
-    seed = np.random.SeedSequence(entropy, spawn_key=(call, attempt))
-    if isinstance(generator, random.Random):
-        generator.seed(seed.generate_state(4).tobytes())
-    elif isinstance(generator, np.random.RandomState):
-        generator.seed(seed.generate_state(4))
-    else:
-        generator.__init__(seed)
-
-
-def _draw(generator: Any) -> int:
-    if isinstance(generator, random.Random):
-        return generator.getrandbits(128)
-    source = generator if hasattr(generator, "bytes") else np.random.Generator(generator)
-    return int.from_bytes(source.bytes(16))
+    return [Travelled(generator, 0) for generator in found]

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mtc.devices.backend import Backend, Event
+from mtc.model.generators import Reseeder
 from mtc.model.indexing import distinct, join, locate
 from mtc.model.messages import Reply, Results, keep_rows
 from mtc.model.task import Task
-from mtc.node.code import Codes, Reseeder
+from mtc.node.code import Codes
 from mtc.node.functions import FunctionRun
 from mtc.node.job import Job, Spoiled
 from mtc.node.legs import Leg

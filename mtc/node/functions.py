@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
+import functools
 import io
 import itertools
 import sys
@@ -14,14 +16,17 @@ import numpy as np
 
 from mtc.model.arrays import Arrays
 from mtc.model.batch import Batch, Column, Constant
-from mtc.model.indexing import Ints, distinct, ints
+from mtc.model.blobs import BLOB_BYTES
+from mtc.model.generators import Reseeder
+from mtc.model.indexing import Ints, Mask, distinct, ints, run_of
 from mtc.model.messages import Replica, Reply, Run
 from mtc.model.packing import ATOMS, Packed, pack, unpack
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Objects, Values, size_of
 from mtc.node import fingerprints
 from mtc.node.arguments import cells_of, split_keywords, thaw
-from mtc.node.code import Callee, Reseeder
+from mtc.node.code import Callee
 from mtc.node.context import context
+from mtc.node.handover import Unfrozen, has_memory_to_itself, sole_consumers
 from mtc.node.job import Job, failure_of
 from mtc.node.legs import Leg, Part
 from mtc.node.progress import CALL, NO_CALL
@@ -37,17 +42,24 @@ class _Skip(BaseException):
     pass
 
 
+def _call(function: Callable[..., Any], arguments: list[Any], keywords: tuple[str, ...]) -> Any:
+    args, kwargs = split_keywords(arguments, keywords)
+    return function(*args, **kwargs)
+
+
 class FunctionRun:
     """One replica of a leg. Its calls go in the order of their ids."""
 
     def __init__(self, job: Job, leg: Leg, replica: Replica, reseeder: Reseeder) -> None:
         self._job, self._leg, self._replica, self._reseeder = job, leg, replica, reseeder
         self._ids = leg.ids[leg.by_id]
-        self._id_list = self._ids.tolist()
+        run = run_of(self._ids)
+        self._id_list = range(run.start, run.stop) if isinstance(run, slice) else run.tolist()
         self._results: list[Any] = []
-        self._stamps: list[int] = []
+        self._stamps = array.array("q")
         self._checksums: dict[int, int] = {}  # Of results that speak for themselves.
         self._reported: int | None = None  # How many calls an early reply has covered.
+        self._took_over = -1  # The last call that used up its input, and so can't be run again.
         self._nbytes = 0
         self._deadline = _NEVER
         self._positions: dict[int, int] = {}
@@ -71,7 +83,7 @@ class FunctionRun:
         self._stamps.append(time.perf_counter_ns())
         if job.order.patience is not None:
             self._deadline = self._stamps[0] + int(job.order.patience * 1e9)
-            job.interrupt = None if job.several_legs else self._interrupt
+            job.interrupt = None if job.several_legs or job.stays_on_device else self._interrupt
         # Its first run has printed already.
         with contextlib.redirect_stdout(io.StringIO() if self._replica.number else sys.stdout):
             self._loop(calls)
@@ -84,7 +96,7 @@ class FunctionRun:
         progress, clock = self._job.progress.words, time.perf_counter_ns
         keep, stamp = self._results.append, self._stamps.append
         as_they_are = frozenset() if self._flips else ATOMS
-        for progress[CALL], (function, arguments) in zip(self._id_list, calls, strict=True):
+        for progress[CALL], (function, arguments) in zip(self._id_list, calls, strict=False):
             try:
                 value = function(*arguments)
                 keep(value if type(value) in as_they_are else self._freeze(value))
@@ -103,6 +115,8 @@ class FunctionRun:
         return failure_of(error.with_traceback(traceback))
 
     def _freeze(self, value: Any) -> Any:
+        if type(value) is Unfrozen:
+            return value
         position = len(self._results)
         choice = self._flips.get(position)
         if choice is not None and (spoilt := fingerprints.flipped(value, choice)) is not None:
@@ -128,13 +142,13 @@ class FunctionRun:
         calls = itertools.chain.from_iterable(
             self._batch_calls(part, batch) for part in leg.parts for batch in part.batches
         )
-        if np.array_equal(self._ids, leg.ids):
-            return calls
+        if len(leg.parts) == len(leg.parts[0].batches) == 1:
+            return self._batch_calls(leg.parts[0], leg.parts[0].batches[0])
         return map(list(calls).__getitem__, leg.by_id.tolist())
 
     def _batch_calls(self, part: Part, batch: Batch) -> Iterator[Call]:
         count = len(batch)
-        rows = zip(*(self._cells(part, column, count) for column in batch.columns), strict=True)
+        rows = zip(*(self._cells(part, column, count) for column in batch.columns), strict=False)
         function = part.code.function
         if not self._is_plain(part, batch):
             function = self._invoker(part.code, batch.keywords)
@@ -167,15 +181,28 @@ class FunctionRun:
             shared: list[Any] = []
             arguments = [cell if type(cell) in ATOMS else own(cell, shared) for cell in cells]
             if shared or callee.generators:
-                self._reseeder.reseed(callee.generators, shared, call, self._attempt(call))
+                which = self._job.order.run, call, self._attempt(call)
+                self._reseeder.reseed(callee.generators, shared, *which)
             if timed:
                 progress.call = call
-            if not keywords:
-                return function(*arguments)
-            args, kwargs = split_keywords(arguments, keywords)
-            return function(*args, **kwargs)
+            result = _call(function, arguments, keywords) if keywords else function(*arguments)
+            if type(result) is not np.ndarray or result.nbytes < BLOB_BYTES:
+                return result
+            del arguments
+            alone = object()
+            unshared = sys.getrefcount(result) == sys.getrefcount(alone)
+            return Unfrozen(result) if unshared and self._can_hand_over(result) else result
 
         return invoke
+
+    @functools.cached_property
+    def _sole_consumers(self) -> Mask:
+        leg = self._leg
+        possible = len(leg.sources) and not leg.verified and not self._job.stays_on_device
+        return sole_consumers(leg)[leg.by_id] if possible else np.zeros(leg.count, bool)
+
+    def _can_hand_over(self, result: np.ndarray) -> bool:
+        return self._sole_consumers[len(self._results)] and has_memory_to_itself(result)
 
     def _callable(self, callee: Callee) -> Callable[..., Any]:
         return callee.function
@@ -197,6 +224,11 @@ class FunctionRun:
             return result
         if result is _SKIPPED or type(result) is Failure:
             raise _Skip
+        if type(result) is Unfrozen:
+            with self._job.lock:
+                if self._results[position] is result:  # Else an early reply has frozen it.
+                    self._results[position], self._took_over = None, len(self._results)
+                    return result.array
         return self._earlier(position)
 
     def _earlier(self, position: int) -> Any:
@@ -209,7 +241,8 @@ class FunctionRun:
         """Called from another thread. Past the deadline, the loop starts at most one more call."""
         early = time.perf_counter_ns() <= self._deadline
         done = len(self._results)
-        if early or self._reported is not None or done == len(self._ids) or len(self._ids) == 1:
+        pointless = self._reported is not None or done == len(self._ids) or len(self._ids) == 1
+        if early or pointless or done == self._took_over:
             return None
         self._report(self._job.runs[0], done)
         self._reported = done
@@ -221,8 +254,10 @@ class FunctionRun:
         results = self._results[start:stop]
         ran = np.zeros(leg.count, bool)  # By position.
         ran[start:stop] = good = np.ones(stop - start, bool)
-        if not set(map(type, results)).isdisjoint((Failure, object)):
+        if not set(map(type, results)).isdisjoint((Failure, Unfrozen, object)):
             for at, result in enumerate(results):
+                if type(result) is Unfrozen:  # Its consumer hasn't started.
+                    results[at] = self._results[start + at] = pack(result.array)
                 if type(result) is Failure:
                     run.errors[self._id_list[start + at]] = result
                 good[at] = type(result) is not Failure and result is not _SKIPPED
@@ -266,7 +301,7 @@ class FunctionRun:
     def _record(self, ran: Any, start: int, stop: int) -> None:
         job, leg = self._job, self._leg
         stamps = self._stamps[start : stop + 1]
-        times = ints(stamps + stamps[-1:] * (stop + 1 - start - len(stamps)))
+        times = np.frombuffer(stamps + stamps[-1:] * (stop + 1 - start - len(stamps)), np.int64)
         started, ended = np.zeros((2, leg.count), np.int64)
         rows = leg.by_id[start:stop]
         started[rows], ended[rows] = times[:-1] * ran[start:stop], times[1:] * ran[start:stop]

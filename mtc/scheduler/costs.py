@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtc.model.blobs import BLOB_BYTES
 from mtc.model.indexing import Array
 from mtc.model.messages import Device, Timing
 
@@ -68,6 +69,10 @@ class Costs:
         """Whether a bundle of these calls is known not to hold up another for long."""
         cost = self.known(device.model, profile)
         return cost is not None and (device.kind == "gpu" or cost.latency <= device.bundle_seconds)
+
+    def is_bulky(self, device: Device, profile: int) -> bool:
+        cost = self.known(device.model, profile)
+        return cost is not None and cost.nbytes >= BLOB_BYTES * cost.calls
 
     def learn(self, device: Device, timing: Timing) -> None:
         # Copying and planning grow with the calls too. But much of planning is paid once for each

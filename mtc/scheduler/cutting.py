@@ -26,17 +26,17 @@ class Cut:
         self._lane = lane
         self._claim = number % 2**31
         self._shares = shares
-        self._room = 1.0
+        self._capacity = 1.0
+        self.weight = 0.0  # In bundles, counting calls that were found but didn't fit.
         self._parts: list[Ints] = []
         self.count = self.seeds = 0
 
     def ids(self) -> Ints:
         return self._parts[0] if len(self._parts) == 1 else distinct(join(self._parts))
 
-    @property
-    def weight(self) -> float:
-        """The part of a bundle that it fills, counting calls that were found but didn't fit."""
-        return 1 - self._room
+    def make_room(self, depth: int) -> None:
+        """Allow this many calls for each seed, if they cost what the seeds do."""
+        self._capacity = max(self._capacity, depth * self.weight)
 
     def seed(self, most: int) -> None:
         queue, step = self._graph.ready[self._lane], 1024
@@ -48,6 +48,7 @@ class Cut:
             taken = self._take(ids, most)
             self.seeds = self.count
             if len(taken) < len(ids):
+                self.weight = self._weights(self.ids()).sum()
                 queue.put(ids[len(taken) :])
                 return
             step *= 32
@@ -84,11 +85,11 @@ class Cut:
         """Take the first calls that fit. A prefix is closed, as producers have the lower ids."""
         ids = rising[: most - self.count]
         weights = self._weights(ids)
-        total = weights.sum()
-        if total > self._room + 1e-6:
-            fitting = int(np.cumsum(weights).searchsorted(self._room + 1e-6))
+        total, room = weights.sum(), self._capacity - self.weight + 1e-6
+        if total > room:
+            fitting = int(np.cumsum(weights).searchsorted(room))
             ids = ids[: fitting if self.count else max(fitting, 1)]
-        self._room -= total
+        self.weight += total
         if len(ids):
             self._calls.lane[run_of(ids)] = 0
             self._parts.append(ids)

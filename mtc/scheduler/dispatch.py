@@ -22,6 +22,7 @@ from mtc.scheduler.lanes import Lane
 
 _MOST_IN_DRIVER = 1 << 16
 _FULL_REACH = 1 << 14
+_BULKY_DEPTH = 32
 _PATIENCE = 2  # In bundle times.
 _SPOT_CHECK = 8  # A spot check is this many times smaller than a bundle.
 
@@ -144,7 +145,12 @@ class Dispatcher:
         cut.seed(min(quota.seeds, most))
         if not cut.count:
             return True
-        reach = min(cut.count * min(quota.depth, self._reach.get(lane, math.inf)), most)
+        depth = quota.depth
+        if lane.family == "function" and not checked and self._costs.is_bulky(device, profile):
+            # Its time is mostly that of freezing results, which a chain in one bundle is spared.
+            cut.make_room(_BULKY_DEPTH)
+            depth = max(depth, _BULKY_DEPTH)
+        reach = min(cut.count * min(depth, self._reach.get(lane, math.inf)), most)
         seeds_weight = cut.weight
         cut.grow(int(reach), fleet.has_idle(model, besides=1 + checked))
         if chained:
@@ -252,6 +258,8 @@ class Dispatcher:
                 patience=None if bundle.checked else _PATIENCE * device.bundle_seconds,
                 timeout=lane.timeout,
                 isolated=bool(lane.isolate),
+                run=self._settings.run,
+                directory=max(batch.task.directory for batch in bundle.batches),
                 gpus=",".join(gpu.device.visible for gpu in booking.gpus) or None,
             )
         )

@@ -22,6 +22,7 @@ class Settings:
     faults: Faults | None = None
     inline: bool = False  # Python tasks run in the driver.
     journal: bool = False  # Every value comes back, to be recorded.
+    run: int = 0
 
 
 @dataclass(slots=True)

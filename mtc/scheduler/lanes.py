@@ -24,6 +24,7 @@ class Lane(NamedTuple):
     stateful: str = ""  # The identity of a kernel whose calls share device state.
     cores: int = 1
     gpu_share: float = 0.0
+    directory: str = ""
     isolate: int = 0  # For suspects of a crash: the most calls in one bundle.
     disputed_on: frozenset[str] | None = None  # For disputed calls: where they first ran.
 
@@ -50,6 +51,7 @@ class Lane(NamedTuple):
             task.identity if task.stateful else "",
             task.cores,
             task.gpu_share if has_gpu else 0.0,
+            task.directory,
         )
 
     @property
@@ -80,7 +82,9 @@ class Lane(NamedTuple):
     def admits(self, other: Lane) -> bool:
         """GPU functions and kernels share bundles, so that arrays pass between them in place."""
         if self.where == other.where == "gpu" and "gpu function" in (self.family, other.family):
-            return self == other._replace(family=self.family, verify=self.verify)
+            directory = other.directory or self.directory  # Kernels have none.
+            alike = other._replace(family=self.family, verify=self.verify, directory=directory)
+            return alike == self._replace(directory=self.directory or directory)
         return self == other
 
     @property

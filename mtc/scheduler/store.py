@@ -5,6 +5,7 @@ Only the engine's thread writes. Any thread may read the outcome of a call that 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Store(Pages):
         super().__init__()
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
-        self._shrunk = 0
+        self._moves = 0  # Odd while a chunk is moving, so that readers know to look again.
 
     def find(self, call: int) -> tuple[Values | Failure, int] | None:
         """A call's values and its row in them, or None if it isn't settled."""
@@ -85,13 +86,12 @@ class Store(Pages):
     def gather(self, ids: Rows) -> list[tuple[Rows, Values]]:
         """The values of committed calls, in pieces, with the positions that each piece fills."""
         while True:
-            shrunk = self._shrunk
-            try:
+            moves = self._moves
+            with contextlib.suppress(KeyError):
                 pieces = list(self._pieces(self.where[ids]))
-            except KeyError:
-                assert shrunk != self._shrunk, "only committed calls that are held can be read"
-            if shrunk == self._shrunk:  # Else a chunk moved meanwhile.
-                return pieces
+                if moves == self._moves and not moves % 2:
+                    return pieces
+            assert moves != self._moves or moves % 2, "only held, committed calls can be read"
 
     def _pieces(self, where: Ints) -> Iterator[tuple[Rows, Values]]:
         if len(where) and (runs := few_runs(where[1:] - where[:-1] != 1)):
@@ -141,9 +141,11 @@ class Store(Pages):
             return
         if chunk.values.nbytes + chunk.ids.nbytes >= _WORTH_SHRINKING:
             slots = np.flatnonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
-            self.put(chunk.ids[slots], chunk.values[slots].detached())
-            self._shrunk += 1
+            survivors = chunk.values[slots].detached()
+            self._moves += 1
+            self.put(chunk.ids[slots], survivors)
             del self._chunks[number]
+            self._moves += 1
 
     def stored_rows(self) -> int:
         return sum(len(chunk.ids) for chunk in self._chunks.values())

@@ -44,8 +44,20 @@ def test_a_write_into_a_shared_input_is_named(engine, verify, size):
     assert (results[np.arange(1000) != 700].result()[:, 1] == 1).all()
 
 
-def test_a_write_into_another_calls_output_is_named(engine):
-    scribble = mtc.kernel(SCRIBBLE, block=1, out={"y": 2}, verify=False)
+def test_a_systematic_write_well_beyond_a_buffer_is_named(engine):
+    source = "__global__ void stride(int x, int* y) { y[0] = x; y[48] = -1; }"
+    errors = mtc.kernel(source, block=1, out={"y": 8}, verify=False).map(range(300)).exceptions()
+    assert ["bounds of 'y'" in str(error) for error in errors.values()] == [True] * 300
+
+
+CASTING = SCRIBBLE.replace("(int* table", "(const int* table").replace(
+    "table[1] =", "((int*)table)[1] ="
+)
+
+
+@pytest.mark.parametrize("text", [SCRIBBLE, CASTING], ids=["plain", "cast"])
+def test_a_write_into_another_calls_output_is_named(engine, text):
+    scribble = mtc.kernel(text, block=1, out={"y": 2}, verify=False)
     scribble.partial(table=[0, 1], bad=-1).map(range(5000)).result()  # So that bundles are large.
     source = scribble([0, 5], 0, -1)
     readers = [scribble(source, x, 3) for x in range(6)]

@@ -28,6 +28,17 @@ def test_a_script_without_a_guard_or_an_engine_runs_once_and_finishes_its_calls(
     assert "kernels run on the CPU" in errors
 
 
+def test_a_task_may_use_the_scripts_cached_helpers(tmp_path):
+    script = """
+        import functools, mtc
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        print(mtc.task(lambda n: fibonacci(n))(50).result())
+    """
+    assert run_script(tmp_path, script)[0] == "12586269025\n"
+
+
 def test_the_default_engine_reports_failures_that_nobody_saw(tmp_path):
     _, errors = run_script(tmp_path, "import mtc; mtc.task(lambda: 1 / 0)()")
     assert "WorkflowFailed" in errors and "ZeroDivisionError" in errors

@@ -1,5 +1,6 @@
 import operator
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,15 +49,15 @@ def test_a_flow_returns_futures_inside_containers():
     assert square_kernel().map(spread(2)["many"].rows(2)).result().tolist() == [2, 5]
 
 
-def test_a_flow_gets_copies_of_containers_and_other_objects_themselves():
-    lock, items = threading.Lock(), [np.zeros(2)]
+def test_a_flow_gets_copies_of_data_and_other_objects_themselves():
+    lock, items = threading.Lock(), [SimpleNamespace(array=np.zeros(2))]
 
     @mtc.flow
     def use(task, items, given):
-        return given is lock, task(items[0].sum(), 1)
+        return given is lock, task(items[0].array.sum(), 1)
 
     future = use(add, items, lock)
-    items[0] += 5
+    items[0].array += 5
     assert future.result() == (True, 1)
 
 

@@ -132,6 +132,7 @@ def test_indexing_a_future_array():
     assert squares[np.arange(10) > 8].result().tolist() == [82]
     assert [future.result() for future in squares[:2]] == [1, 2]
     assert mtc.gather([squares[1], same("a")]).result() == [2, "a"]
+    assert squares[0] in mtc.wait(squares).done
     assert mtc.gather([]).result() == []
     with pytest.raises(IndexError):
         squares[10]
@@ -160,8 +161,11 @@ def test_reduce_uses_a_fixed_tree():
 
 def test_a_future_of_an_earlier_engine_stands_for_its_value():
     with mtc.Engine(gpus=0, cpus=1):
-        old, many = same(3), same.map([1, 2])
+        old, many, table = same(3), same.map([1, 2]), same({"a": [4, 5]})
         fixed = mtc.task(lambda x, y: x + y).partial(x=old)
+    assert table["a"].rows(2).result() == [4, 5]
+    assert isinstance(table["b"][0].exception(), KeyError)
+    assert square_kernel()(many[:1]).result() == 2
     assert add(old, 1).result() == fixed(1).result() == 4
     assert same([old, many]).result() == [3, [1, 2]]
     assert square_kernel()(old).result() == 10

@@ -118,6 +118,30 @@ def test_changes_to_arguments_reach_no_other_call(size):
     assert not source.result().any()
 
 
+def test_a_large_array_passed_along_a_chain_never_exposes_a_kept_one():
+    @mtc.task
+    def bump(array, kept, style):
+        array[0] += 1
+        if style == "raise":
+            raise ValueError
+        assert kept[-1] == 0
+        array[-1] = 0
+        kept[0] = array[0]
+        return {"same": array, "new": array + 0, "kept": kept, "view": kept[:]}[style]
+
+    @mtc.task
+    def spoil(array):
+        array[-1] = 1
+        return array
+
+    x, kept = np.zeros(100_000), mtc.per_worker(np.zeros, 100_000)
+    for style in ["same", "new", "kept", "view"] * 50:
+        x = spoil(bump(x, kept, style))
+    failed = spoil(bump(spoil(x), kept, "raise"))
+    assert x.result()[0] == 200
+    assert isinstance(failed.exception().__cause__, ValueError)
+
+
 def test_arguments_and_captured_variables_are_taken_at_the_call():
     global SCALE
     settings, items, futures = {"offset": 0}, [], []
@@ -139,6 +163,40 @@ def test_a_captured_generator_never_repeats_its_draws(make):
     futures += [*passed.partial(rng=rng).map(range(200)), *(passed(0, rng) for _ in range(20))]
     assert len(set(mtc.gather(futures).result())) == 440
     assert [passed(0, make(1)).result() for _ in range(2)] == [make(1).random()] * 2
+
+
+@pytest.mark.parametrize("size", [10, 1000, 1_000_000])
+@pytest.mark.parametrize(
+    "kind", [np.zeros, lambda size: [0] * (size // 20 + 3)], ids=["array", "list"]
+)
+def test_a_captured_object_is_taken_as_it_was_at_each_call(kind, size):
+    table, futures = kind(size), []
+    read = mtc.task(lambda: table[len(table) // 3])
+    for value in range(6):
+        table[len(table) // 3] = value
+        futures += [read(), read()]
+    assert mtc.gather(futures).result() == np.repeat(range(6), 2).tolist()
+
+
+def test_draws_differ_between_engines_unless_the_generator_is_made_anew():
+    def draws(rng):
+        with mtc.Engine(gpus=0, cpus=1):
+            inside = mtc.task(lambda box: box["rng"].random())
+            return mtc.gather([inside({"rng": rng}) for _ in range(3)]).result()
+
+    rng = np.random.default_rng(0)
+    first = draws(rng)
+    assert len({*first, *draws(rng)}) == 6
+    assert draws(np.random.default_rng(0)) == first
+
+
+def test_a_result_does_not_rewrite_the_scripts_class():
+    class Result:
+        count = 0
+
+    future = mtc.task(lambda: Result())()
+    Result.count = 7
+    assert (type(future.result()), Result.count) == (Result, 7)
 
 
 def test_per_worker_builds_once_in_each_worker():
@@ -202,10 +260,12 @@ def test_a_task_that_calls_a_task_is_told_about_flows():
     assert "@mtc.flow" in str(mtc.task(lambda: mtc.task(abs)(1))().exception())
 
 
-def test_tasks_follow_the_scripts_working_directory(tmp_path, monkeypatch):
-    same(1).result()
-    monkeypatch.chdir(tmp_path)
-    assert mtc.task(os.getcwd)().result() == str(tmp_path)
+def test_a_call_runs_in_the_directory_that_it_was_made_in(tmp_path, monkeypatch):
+    where, folders, futures = mtc.task(os.getcwd), [tmp_path, tmp_path.parent] * 2, []
+    for folder in folders:
+        monkeypatch.chdir(folder)
+        futures.append(where())
+    assert mtc.gather(futures).result() == list(map(str, folders))
 
 
 def test_inline_tasks_run_in_this_process():

@@ -104,7 +104,9 @@ class Recordings:
             if type(value) is cupy.ndarray and not context.built:
                 key.append(outline(value))
             elif type(value) in ATOMS:
-                key.append((type(value), value))
+                key.append(
+                    (type(value), repr(value))
+                )  # So that NaN equals NaN, and -0.0 isn't 0.0.
             else:
                 key.append(_identify(map_arrays(value, outline)))
         if (recording := self._known.get(frozen := tuple(key))) is None:

@@ -19,11 +19,12 @@ from cupy.cuda import runtime
 
 from mtc.model.arrays import Arrays, host_bytes, on_device
 from mtc.model.batch import Batch, Column, Constant
+from mtc.model.generators import Reseeder
 from mtc.model.messages import Replica
 from mtc.model.packing import Packed, pack, unpack
 from mtc.model.values import Outputs, Values, record
 from mtc.node import fingerprints
-from mtc.node.code import Callee, Reseeder
+from mtc.node.code import Callee
 from mtc.node.context import context
 from mtc.node.functions import Call, FunctionRun
 from mtc.node.gpu_functions.graphs import Recordings
@@ -37,7 +38,7 @@ from mtc.node.gpu_functions.transfer import (
 from mtc.node.job import Job
 from mtc.node.legs import Leg, Part
 
-_MOST_COPIES_BYTES = 1 << 28  # A shared array is copied for all calls at once up to this size.
+_MOST_COPIES_BYTES = 1 << 28  # Of arguments, kept for calls that may still be running.
 
 
 class GpuFunctions:
@@ -72,7 +73,8 @@ class _Run(FunctionRun):
         super().__init__(job, leg, replica, shared.reseeder)
         self._shared = shared
         self._uploads: dict[int, Any] = {}
-        self._in_use: list[Any] = []  # Alive until the device is done with them.
+        self._in_use: list[Any] = []  # The leg's uploads, then each call's copies.
+        self._copied_bytes = 0
         self._settled = 0  # How many results are known to be complete.
         # Of the call being made:
         self._stream = cupy.cuda.Stream.null
@@ -114,6 +116,10 @@ class _Run(FunctionRun):
         invoke, slots = super()._invoker(callee, keywords), self._shared.slots
 
         def on_next_slot(*cells: Any) -> Any:
+            if self._copied_bytes > _MOST_COPIES_BYTES:
+                runtime.deviceSynchronize()
+                del self._in_use[1:]
+                self._copied_bytes = 0
             self._stream = next(slots)
             self._stream.use()
             self._replays = callee.replays
@@ -150,6 +156,7 @@ class _Run(FunctionRun):
 
     def _to_device(self, array: Any) -> Any:
         self._copying = True
+        self._copied_bytes += array.nbytes
         if type(array) is np.ndarray:
             self._job.timing.bytes_in += array.nbytes
         elif self._replays:

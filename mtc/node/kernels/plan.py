@@ -19,7 +19,8 @@ from mtc.node.kernels.operands import Binding, Bound, Operands
 from mtc.node.kernels.series import Series
 from mtc.node.legs import Known, Leg
 
-GUARD_BYTES = 32  # At least; larger buffers get a wider guard.
+_NARROWEST_GUARD = 32
+_SPARE_BYTES = 1 << 17  # For wider guards in a small leg, as each kernel's first legs are.
 _WIDEST_GUARD = 4096
 
 
@@ -47,7 +48,10 @@ class PartPlan:
 class Plan:
     """If `errors` isn't empty, the leg must be planned again without those rows."""
 
-    def __init__(self, leg: Leg, known: Known, loaded: list[Loaded]) -> None:
+    def __init__(self, leg: Leg, known: Known, loaded: list[Loaded], wary: bool) -> None:
+        """With `wary`, guards are wide however many calls there are."""
+        spare = _WIDEST_GUARD if wary else min(_SPARE_BYTES // leg.count, _WIDEST_GUARD)
+        self._least_guard = max(spare, _NARROWEST_GUARD)
         self.leg = leg
         self.operands = Operands(leg, known)
         self.errors = self.operands.errors
@@ -74,14 +78,14 @@ class Plan:
             )
             if parameter.pointer
         }
-        room = {number: _with_guard(nbytes[number]) for number in kernel.owned}
+        room = {number: _with_guard(nbytes[number], self._least_guard) for number in kernel.owned}
         copied = {n: source for (at, n), source in self.operands.sources.items() if at == index}
         watched: dict[int, Any] = {
             number: np.where(binding.producers >= 0, nbytes[number], 0)
             for number, binding in enumerate(bound.bindings)
             if binding.producers is not None
             and kernel.roles[number] == "input"
-            and not kernel.parameters[number].const
+            and (kernel.casts_pointers or not kernel.parameters[number].const)
         }
         chore_bytes = sum(nbytes[number] for number in copied) + sum(watched.values())
         arrangement = arrange(geometry, index, chore_bytes, not kernel.program.unfusable)
@@ -133,9 +137,9 @@ class Plan:
             return 1
 
 
-def _with_guard(nbytes: Any) -> Any:
+def _with_guard(nbytes: Any, least: int) -> Any:
     smaller = min if isinstance(nbytes, int) else np.minimum
-    return aligned(nbytes + GUARD_BYTES + smaller(nbytes // 8, _WIDEST_GUARD))
+    return aligned(nbytes + least + smaller(nbytes // 8, _WIDEST_GUARD))
 
 
 def _three(shape: Shape | None) -> Shape:

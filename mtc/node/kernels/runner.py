@@ -29,6 +29,7 @@ class KernelRunner:
         self._backend = backend
         self._shared = SharedArrays(backend)
         self._loaded: dict[str, Loaded | CompileError] = {}
+        self._offenders: set[str] = set()  # Kernels that were in a leg with damaged memory.
         self._slots = itertools.count()
         self._clock_offset = float("inf")
 
@@ -49,6 +50,7 @@ class KernelRunner:
         self._measure(job, replicas, marks[0], slot, finished)
         if damage := [found for replica in replicas for found in replica.damage()]:
             self._shared.clear()
+            self._offenders.update(part.task.identity for part in plan.leg.parts)
             self._accuse(job, plan.leg, damage)
             return
         failed = self._fail_raised(job, plan.leg, replicas)
@@ -81,7 +83,8 @@ class KernelRunner:
             }
             if not errors:
                 with job.phase("launch"):
-                    plan = Plan(leg, job.known, loaded)  # type: ignore[arg-type]
+                    wary = any(part.task.identity in self._offenders for part in leg.parts)
+                    plan = Plan(leg, job.known, loaded, wary)  # type: ignore[arg-type]
                 if not (errors := plan.errors):
                     return plan
             job.fail({leg.ids.item(row): error for row, error in errors.items()})
