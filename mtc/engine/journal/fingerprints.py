@@ -27,8 +27,9 @@ from mtc.language.function_arguments import Fixed
 from mtc.model import packing
 from mtc.model.arrays import host_bytes, raw_bytes
 from mtc.model.blobs import Blob
+from mtc.model.generators import is_generator
 from mtc.model.kernel import Kernel
-from mtc.model.packing import Packed, is_generator
+from mtc.model.packing import Packed
 from mtc.node.context import built_once
 
 _NUMBERS = frozenset({int, float, complex, bool, type(None)})
