@@ -22,6 +22,8 @@ from mtc.model.indexing import ints, join
 from mtc.model.values import OUTPUT_BITS, assemble
 
 _ROWS_AT_ONCE = 1 << 14
+_BURST_CALLS, _BURST_SECONDS = 8, 0.0005  # A burst goes on while calls come at least this fast.
+_LONGEST_BURST_SECONDS = 0.02
 
 
 class StandardFuture(concurrent.futures.Future[Any]):
@@ -111,6 +113,11 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def _watch_new_calls(self) -> None:
+        # In the middle of a burst of calls, waking the engine would cut it into tiny bundles.
+        seen, deadline = 0, time.monotonic() + _LONGEST_BURST_SECONDS
+        while len(self._unwatched) >= seen + _BURST_CALLS and time.monotonic() < deadline:
+            seen = len(self._unwatched)
+            time.sleep(_BURST_SECONDS)
         self._watch_is_due = False
         with self._taking:
             calls = [self._unwatched.popleft() for _ in range(len(self._unwatched))]
