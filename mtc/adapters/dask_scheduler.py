@@ -14,13 +14,13 @@ from dask.utils import key_split
 
 from mtc.adapters.callables import Caller, invoker
 from mtc.engine.engine import Engine, current_engine
+from mtc.language.function_arguments import Capture, Fixed
 from mtc.language.future import Future
 from mtc.language.waiting import wait
 from mtc.model.errors import DependencyFailed
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS
+from mtc.model.packing import ATOMS, Packed
 from mtc.model.values import OUTPUT_BITS
-from mtc.node.code import generator_in
 
 _WORTH_A_TASK = 8  # A function, or a prefix of keys, with fewer nodes gets no task of its own.
 _MOST_ARGUMENTS = 32
@@ -54,6 +54,7 @@ class _Submission:
         self.calls: list[int] = []
         self._nodes = nodes
         self._caller = Caller()
+        self._capture = Capture("A node of the graph", by_reference=False)
         self._values: dict[Hashable, Any] = {}  # Futures, or the graph's own data.
         self._uses = collections.Counter(wanted)
         self._uses.update(key for node in nodes.values() for key in node.dependencies)
@@ -88,34 +89,39 @@ class _Submission:
             return node.value
         plain = self._plain.get(key)
         if plain is not None and self._function_counts[id(plain.func)] >= _WORTH_A_TASK:
-            kwargs = {name: self._argument(value) for name, value in plain.kwargs.items()}
-            future = self._caller.call(plain.func, tuple(map(self._argument, plain.args)), kwargs)
+            args = tuple(self._argument(value, place) for place, value in enumerate(plain.args))
+            kwargs = {name: self._argument(value, name) for name, value in plain.kwargs.items()}
+            future = self._caller.call(plain.func, args, kwargs)
         else:
             prefix = key_split(key)
             name = prefix if self._prefix_counts[prefix] >= _WORTH_A_TASK else "dask"
             inputs = {needed: self._values[needed] for needed in node.dependencies}
-            future = invoker(name)(node, inputs)
+            future = invoker(name)(self._exactly(node, "node"), self._exactly(inputs, "inputs"))
         self.calls.append(future._ref >> OUTPUT_BITS)
         return future
 
-    def _argument(self, value: Any) -> Any:
+    def _argument(self, value: Any, place: int | str) -> Any:
         if isinstance(value, TaskRef):
-            return self._values[value.key]
-        if isinstance(value, Alias):
-            return self._values[value.target]
-        return value.value if isinstance(value, DataNode) else value
+            value = self._values[value.key]
+        elif isinstance(value, Alias):
+            value = self._values[value.target]
+        elif isinstance(value, DataNode):
+            value = value.value
+        return value if isinstance(value, Future) else self._exactly(value, place)
+
+    def _exactly(self, value: Any, place: int | str) -> Any:
+        """mtc reseeds a random generator that travels twice, but a graph must repeat its draws."""
+        argument = self._capture.fix(value, place)
+        if type(argument) is Fixed and type(argument.cell) is Packed:
+            argument.cell = argument.cell._replace(reseed=False)
+        return argument
 
 
 def _is_plain(node: GraphNode) -> TypeGuard[Task]:
     """Whether it is one call of a function, whose arguments are data or other nodes' values."""
     if type(node) is not Task or node.has_subgraph() or len(node.args) > _MOST_ARGUMENTS:
         return False
-    # As an argument, a generator that two nodes share would be reseeded. Dask expects equal draws.
-    return not any(
-        isinstance(value, Task)
-        or generator_in(value.value if isinstance(value, DataNode) else value) is not None
-        for value in (*node.args, *node.kwargs.values())
-    )
+    return not any(isinstance(value, Task) for value in (*node.args, *node.kwargs.values()))
 
 
 def _raise_first_failure(futures: list[Future]) -> None:

@@ -79,6 +79,7 @@ def test_a_seeded_generator_gives_the_draws_that_dask_gives(get):
     for argument in (seeded, DataNode(None, seeded), TaskRef("data")):
         graph = {n: Task(n, draw, argument) for n in range(10)} | {"data": DataNode("data", seeded)}
         assert get(graph, list(range(10))) == (expected,) * 10
+        assert get(graph, 0) == expected
 
 
 def test_arrays(get):
