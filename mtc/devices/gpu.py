@@ -20,7 +20,7 @@ from mtc.model.indexing import Array
 from mtc.model.messages import Kind
 from mtc.model.program import Program
 
-_NOT_READY = 600  # In CUDA and in HIP.
+_NO_MEMORY, _NOT_READY = 2, 600  # In CUDA and in HIP.
 _PRINTED_BYTES = 1 << 26  # Room for a whole bundle's lines; the oldest would be overwritten.
 _RANGE_COLOUR = 0xFF2A78D6
 _SWEEP_THREADS = 256
@@ -184,7 +184,11 @@ class Gpu:
         return Memory(pointer.ptr, cupy.ndarray((nbytes,), np.uint8, pointer))
 
     def pinned(self, nbytes: int) -> Array:
-        return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1 << 16)), np.uint8, nbytes)
+        try:
+            memory = cupy.cuda.alloc_pinned_memory(max(nbytes, 1 << 16))
+        except runtime.CUDARuntimeError as error:
+            raise MemoryError if error.status == _NO_MEMORY else error from None
+        return np.frombuffer(memory, np.uint8, nbytes)
 
     @functools.cached_property
     def _halves(self) -> list[list[GpuStream]]:

@@ -47,12 +47,13 @@ class DriverCalls:
     def start(self, order: Order) -> None:
         """Called by the engine's thread, which runs none of the user's functions itself."""
         outcome = Evaluated()
+        recent = functools.lru_cache(4)(self._resolve)  # Many items may be picked from one value.
         for batch in order.batches:
             family = batch.task.family
             if family == "collect":
                 picking.collect(self._store, batch, outcome)
             elif family == "item":
-                picking.pick(self._store, batch, outcome)
+                picking.pick(recent, batch, outcome)
             elif batch.task.code is None:
                 picking.resolve(self._store, batch, outcome)
             else:

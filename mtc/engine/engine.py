@@ -119,6 +119,8 @@ class Engine:
 
                 journal = Journal(Path(arguments["journal"]), verify)
                 undo.callback(journal.close)
+            signals.catch_terminate()  # A site may take a while to open.
+            undo.callback(_release_signals)
             pool = self._pool or self._open_pool()
             undo.pop_all()
         settings = Settings(
@@ -135,18 +137,16 @@ class Engine:
             _running.append(self)
             for _, started in _overrides:
                 started.append(self)
-            signals.catch_terminate()
             loop.start()
             scope.activate(loop.intake, default)
+        if arguments["gpus"] is None and "gpu" not in pool.kinds:
+            loop.notices.before_first_kernel = "mtc: no GPU is in use, so kernels run on the CPU.\n"
         if arguments["site"] is None:
-            self._check_local_devices()
+            self._check_faulty_device()
         return self
 
-    def _check_local_devices(self) -> None:
+    def _check_faulty_device(self) -> None:
         names = [device.name for device in self.devices]
-        if self._arguments["gpus"] is None and "gpu" not in self._loop.scheduler.settings.kinds:
-            notice = f"mtc: no GPU is in use, so kernels run on the CPU (cores: {len(names)}).\n"
-            self._loop.notices.before_first_kernel = notice
         faults = self._arguments["faults"]
         if faults and faults.device not in (None, *names):
             self.close()
@@ -187,20 +187,19 @@ class Engine:
                 loop.stop(None if waited else _CALLBACK_SECONDS)
             finally:
                 travels.runs_ended += 1
-                if not _running:
-                    signals.release_terminate()
+                _release_signals()
         return True
 
     def _raise_unobserved(self) -> None:
         if self._loop.error is not None:
             raise self._loop.error
-        if failures := self._loop.scheduler.outcomes.unobserved():
-            first, more = failures[0], len(failures) - 1
+        if unobserved := self._loop.scheduler.outcomes.unobserved:
+            first = next(iter(unobserved.examples), None)
             raise WorkflowFailed(
-                f"{first.call} ended with {first.summary}\nNothing looked at that failure"
-                + (f", or at {more:,} more." if more else ".")
-                + " To handle failures, use result(), exception() or exceptions()."
-            ) from first.peek()
+                (f"{first.call} ended with {first.summary}\n" if first else "")
+                + f"Failures that nothing looked at: {len(unobserved):,}. "
+                "To handle them, use result(), exception() or exceptions()."
+            ) from (first.peek() if first else None)
 
     def __enter__(self) -> Self:
         return self if self in _running else self.start()
@@ -262,6 +261,11 @@ class Engine:
         return f"<mtc.Engine: {state}, {len(self.devices)} devices, {pending:,} calls pending>"
 
 
+def _release_signals() -> None:
+    if not _running:
+        signals.release_terminate()
+
+
 def current_engine() -> Engine:
     """The engine that calls go to. If none is open, this starts one that ends with the script."""
     with _starting:
@@ -300,8 +304,11 @@ def _finish_at_exit() -> None:
                 engine.close(cancel=interrupted)
         except Exception:
             traceback.print_exc()
+            signals.exit_with(1)
         except BaseException:
             interrupted = True
+            say("mtc: interrupted; the calls that were left have been cancelled.\n")
+            signals.exit_with(143 if signals.terminated.is_set() else 130)
 
 
 def _forget_parents_engines() -> None:

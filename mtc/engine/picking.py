@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,7 +53,7 @@ def collect(store: Store, batch: Batch, outcome: Evaluated) -> None:
         outcome.errors[batch.ids.item()] = Failure(error)
 
 
-def pick(store: Store, batch: Batch, outcome: Evaluated) -> None:
+def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> None:
     """The task's code is the length that the values must have, or None."""
     refs, keys = batch.columns[0].refs, batch.columns[1].items(len(batch))
     assert refs is not None
@@ -60,7 +62,7 @@ def pick(store: Store, batch: Batch, outcome: Evaluated) -> None:
     for ref, rows in groups(refs):
         ids, length = batch.ids[rows], batch.task.code
         try:
-            value = value_of(store, ref)
+            value = value_at(ref)
             if length is not None and len(value) != length:
                 raise ValueError(f"rows({length}) was asked of a value with {len(value)} rows")
             if length is not None and _is_numeric(value):
@@ -77,7 +79,7 @@ def pick(store: Store, batch: Batch, outcome: Evaluated) -> None:
 def pick_now(store: Store, batch: Batch) -> None:
     """Without a scheduler. A value that is a failure raises it again, and so passes it on."""
     store.reserve(batch.ids.item(-1) + 1)
-    pick(store, batch, outcome := Evaluated())
+    pick(functools.partial(value_of, store), batch, outcome := Evaluated())
     for ids, values in outcome.values:
         store.put(ids, values)
     store.put(ints(list(outcome.errors)), list(outcome.errors.values()))

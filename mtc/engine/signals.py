@@ -1,8 +1,10 @@
-"""Turns SIGTERM into an exception while an engine runs, so that it can end well."""
+"""How the script's process ends: SIGTERM as an exception, and a truthful exit code."""
 
 from __future__ import annotations
 
+import ctypes
 import signal
+import sys
 import threading
 from typing import Any
 
@@ -33,3 +35,13 @@ def catch_terminate() -> None:
 
 def release_terminate() -> None:
     _swap(_on_terminate, signal.SIG_DFL)
+
+
+def exit_with(code: int) -> None:
+    """Set the exit code from an `atexit` handler, which Python itself doesn't allow.
+
+    The C library ends the process with it after Python has finished, so files are flushed first.
+    """
+    if not hasattr(sys, "ps1"):
+        library = ctypes.CDLL(None)
+        library.__cxa_atexit(library._exit, ctypes.c_void_p(code), None)

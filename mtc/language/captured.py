@@ -10,7 +10,7 @@ import pickle
 import time
 import types
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import cloudpickle
@@ -21,7 +21,8 @@ from mtc.model.generators import generator_in
 from mtc.model.packing import ATOMS
 
 _UNSET = object()
-_FIXED = (types.ModuleType, type, types.BuiltinFunctionType, np.ufunc)
+_FIXED = (types.ModuleType, types.BuiltinFunctionType, np.ufunc)
+_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType, functools.cached_property)
 _CHEAP_PICKLE_BYTES = 1 << 15  # Up to these sizes, everything is compared at every call.
 _CHEAP_BUFFER_BYTES = 1 << 19
 _PROBES = 256  # Bytes compared at every call in a larger buffer.
@@ -83,7 +84,7 @@ class Captured:
 
     def __init__(self, functions: Iterable[Any]) -> None:
         self.mutable: list[Any] = []
-        self._globals: list[tuple[dict[str, Any], str, Any]] = []
+        self._globals: list[tuple[Mapping[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._seen: set[int] = set()
         for function in functions:
@@ -100,8 +101,25 @@ class Captured:
                 self._visit(part, home)
         elif hasattr(type(value), "cache_info"):
             self._visit(value.__wrapped__, home)
+        elif isinstance(value, types.MethodType | staticmethod | classmethod):
+            self._visit(value.__func__, home)
+            self._visit(getattr(value, "__self__", None), home)
+        elif isinstance(value, property):
+            self._visit(value.fget, home)
+        elif isinstance(value, type):
+            self._visit_class(value, home)
         elif not isinstance(value, _FIXED) and not _is_opaque(value):
             self.mutable.append(value)
+            self._visit(type(value), home)
+
+    def _visit_class(self, kind: type, home: dict[str, Any] | None) -> None:
+        for base in kind.__mro__:
+            if base.__module__ == "__main__" or "<locals>" in base.__qualname__:
+                for name, member in vars(base).items():
+                    if callable(member) or not name.startswith("_"):
+                        self._globals.append((vars(base), name, member))
+                        if not isinstance(member, _DESCRIPTORS):
+                            self._visit(member, home)
 
     def _visit_function(self, function: types.FunctionType, home: dict[str, Any] | None) -> None:
         scope = function.__globals__
@@ -113,6 +131,8 @@ class Captured:
                     self._visit(value, home)
         elif "<locals>" not in function.__qualname__:
             return  # A library's: workers import it.
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self._visit(default, home)
         for cell in function.__closure__ or ():
             self._cells.append((cell, _contents(cell)))
             self._visit(_contents(cell), home)

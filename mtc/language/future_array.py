@@ -115,7 +115,7 @@ class FutureArray:
             raise TimeoutError(f"{self._kind._task_name} did not finish within {timeout} s")
         failures = self._intake.sink.outcomes.failures(self._rows)
         for failure in failures.values():
-            failure.root.observed = True
+            failure.observe()
         return failures
 
     def result(self, timeout: float | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mtc.language.functions import FunctionTask
 from mtc.language.future import Future, OneValue
 from mtc.language.future_array import FutureArray, gather
 from mtc.language.intake import Intake
@@ -20,6 +21,7 @@ from mtc.model.indexing import ints
 from mtc.model.program import Parameter
 
 _RECENT_ARRAYS = 8
+_as_array = FunctionTask(lambda items: np.array(items), "builtin", {})
 
 
 class Held:
@@ -56,8 +58,8 @@ class Argument(abc.ABC):
 
     def _range(self, rows: range) -> np.ndarray:
         """In the parameter's own type where its ends fit, which spares checking every value."""
-        ends = np.array([rows.start, rows.stop])
-        fits = self._dtype.kind in "iu" and np.array_equal(ends.astype(self._dtype), ends)
+        limits = np.iinfo(self._dtype) if self._dtype.kind in "iu" else None
+        fits = limits and all(limits.min <= end <= limits.max for end in (rows.start, rows.stop))
         return np.arange(rows.start, rows.stop, rows.step, dtype=self._dtype if fits else None)
 
     def fix(self, value: Any) -> Any:
@@ -76,8 +78,9 @@ class Argument(abc.ABC):
         return Held(_one_future(futures))
 
     def _futures_in(self, value: Any) -> Future | FutureArray | None:
-        if isinstance(value, list | tuple) and any(map(_is_future_type, set(map(type, value)))):
-            value = gather(value)
+        kinds = set(map(type, value)) if isinstance(value, list | tuple) else ()
+        if any(map(_is_future_type, kinds)):
+            value = gather(value) if all(map(_is_future_type, kinds)) else _as_array(value)
         if not isinstance(value, Future | FutureArray):
             return None
         self._refuse_several(type(value) if isinstance(value, Future) else value._kind)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from mtc.model.arrays import Arrays
+from mtc.model.blobs import Blob
 from mtc.model.indexing import NO_IDS, Ints, Rows, ints, join, locate, run_of
 from mtc.model.packing import Packed
 from mtc.model.task import Task
-from mtc.model.values import OUTPUT_BITS, size_of, take
+from mtc.model.values import OUTPUT_BITS, Objects, size_of, take
 
 
 @dataclass(slots=True)
@@ -66,17 +67,28 @@ class Column:
             return f"<object of {value.nbytes:,} bytes>"
         return str(value) if isinstance(value, np.generic | np.ndarray) else reprlib.repr(value)
 
-    @property
-    def nbytes(self) -> int:
+    def _only_value(self) -> Any:
         values = self.values
         if isinstance(values, list):
-            sample = values[:: len(values) // 16 + 1]
-            each = sum(map(size_of, {id(item): item for item in sample}.values()))
-            repeated = len(sample) > 1 and sample[0] is sample[-1]
-            size = 8 * len(values) + (each if repeated else each * len(values) // len(sample))
-        else:
-            size = values.nbytes if isinstance(values, np.ndarray | Arrays) else 0
-        return size + (0 if self.refs is None else 40 * len(self.refs))
+            return values[0] if values[0] is values[len(values) // 2] is values[-1] else None
+        return values.value if type(values) is Constant else None
+
+    @property
+    def shared(self) -> list[Blob]:
+        """The large arrays that all its rows have, and that other batches may have too."""
+        value = self._only_value()
+        parts = (value.data, *value.buffers) if type(value) is Packed else value
+        return [part for part in parts if isinstance(part, Blob)] if type(parts) is tuple else []
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate of its memory, less that of `shared`."""
+        values, size = self.values, 0 if self.refs is None else 40 * len(self.refs)
+        if (value := self._only_value()) is not None:
+            return size + size_of(value) - sum(map(len, self.shared))
+        if isinstance(values, list):
+            return size + Objects(values).nbytes
+        return size + (values.nbytes if isinstance(values, np.ndarray | Arrays) else 0)
 
 
 @dataclass(slots=True)

@@ -19,13 +19,14 @@ import numpy as np
 from mtc.model.indexing import Array
 
 BLOB_BYTES = 1 << 19  # Smaller data is cheaper to send than to map.
+_MOST_MAPPINGS = 1 << 14  # Linux allows a process 65,530.
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def _can_map() -> bool:
     # A file costs two descriptors, and most of them belong to the user's script.
-    return len(_mappings) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
+    return len(_mappings) < min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _MOST_MAPPINGS)
 
 
 def is_private_mapping(buffer: Any) -> bool:

@@ -57,7 +57,9 @@ class Packed(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return len(self.data) + sum(map(len, self.buffers))
+        inner = (item.packed if type(item) is Inline else item for item in self.attached)
+        attached = sum(getattr(item, "nbytes", 0) for item in inner) if self.attached else 0
+        return len(self.data) + sum(map(len, self.buffers)) + attached
 
     @property
     def digest(self) -> str:

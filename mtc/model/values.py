@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import keyword
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import TracebackType
@@ -21,6 +22,7 @@ from mtc.model.packing import Packed, unpack
 # outputs count from 1.
 OUTPUT_BITS = 6
 OUTPUT_MASK = (1 << OUTPUT_BITS) - 1
+_EXAMPLES = 1000
 
 
 def python_name(name: str) -> str:
@@ -110,12 +112,13 @@ def size_of(item: Any) -> int:
 class Failure:
     """Why some calls have no value. An exception from a worker is unpacked when first needed."""
 
+    unobserved: Unobserved | None = None  # Counts it, until something looks at it.
+
     def __init__(self, error: BaseException | Packed, summary: str = "") -> None:
         self._error = error
         self.summary = summary or f"{type(error).__name__}: {error}"
         self.root: Failure = self
         self.call = ""  # Such as "fit[7]".
-        self.observed = False
         self.cancelled = False
         self._traceback: TracebackType | None = None
 
@@ -142,12 +145,39 @@ class Failure:
             self._error.__cause__ = self.root.peek()
         return self._error
 
+    def observe(self) -> None:
+        if (tally := vars(self.root).pop("unobserved", None)) is not None:
+            tally.remove(self.root)
+
     def error(self) -> BaseException:
-        self.root.observed = True
+        self.observe()
         return self.peek()
 
     def value(self, row: int = 0, output: int = 0) -> Any:
         raise self.error().with_traceback(self._traceback)  # Else it grows with each raise.
+
+
+class Unobserved:
+    """Counts the failures that nothing has looked at, and keeps only the first few."""
+
+    def __init__(self) -> None:
+        self.examples: dict[Failure, None] = {}
+        self._added = self._removed = 0
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return self._added - self._removed
+
+    def add(self, failure: Failure) -> None:
+        failure.unobserved = self
+        self._added += 1
+        if len(self.examples) < _EXAMPLES:
+            self.examples[failure] = None
+
+    def remove(self, failure: Failure) -> None:
+        with self._lock:
+            self._removed += 1
+        self.examples.pop(failure, None)
 
 
 Values: TypeAlias = Outputs | Objects

@@ -46,7 +46,11 @@ def _callee(task: Task) -> Callee:
     except Exception as error:
         error.add_note(f"while a worker was loading the task {task.name}")
         return Callee(_raising(error), [])
-    _module_generators.extend(_generators_in(sys.modules.keys() - before))
+    if imported := sys.modules.keys() - before:
+        _module_generators.extend(_generators_in(imported))
+        # A module that seeds these when it is imported does so alike in every worker.
+        for name in {"random", "numpy.random"} & sys.modules.keys():
+            sys.modules[name].seed()
     return Callee(function, generators + _module_generators, task.code.capture)
 
 

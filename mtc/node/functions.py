@@ -72,7 +72,7 @@ class FunctionRun:
             self._imports.update(zip(imported[rows].tolist(), found, strict=True))
         self._flips: dict[int, int] = {}
         if leg.verified and (flips := job.flips(self._ids, replica.number)):
-            self._flips = dict(zip(flips[0].tolist(), flips[1].tolist(), strict=True))
+            self._flips = dict(zip(flips.rows.tolist(), flips.choices.tolist(), strict=True))
 
     def run(self, run: Run) -> None:
         job = self._job

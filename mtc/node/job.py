@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mtc.model.faults import Flips
 from mtc.model.indexing import Array, Ints, Mask, distinct, join, locate
 from mtc.model.messages import Order, Reply, Run, TaskTiming, Timing
 from mtc.model.packing import pack
@@ -92,7 +93,7 @@ class Job:
         tries = self.order.tries
         return 0 if tries is None else tries[locate(self.ids, ids)].astype(np.int64)
 
-    def flips(self, ids: Ints, replica: int, apart: bool = False) -> tuple[Ints, Ints] | None:
+    def flips(self, ids: Ints, replica: int, apart: bool = False) -> Flips | None:
         order = self.order
         if order.faults is None:
             return None

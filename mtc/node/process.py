@@ -134,7 +134,7 @@ class WorkerProcess:
         cause = (
             f"exited with code {code}"
             if code >= 0
-            else f"was ended by {signal.Signals(-code).name}"
+            else f"was ended by signal {-code} ({signal.strsignal(-code)})"
         )
         killed = -code in (signal.SIGKILL, signal.SIGTERM) and not self._timed_out
         if killed:

@@ -23,9 +23,8 @@ def close(one: Values, other: Values, tolerance: float | None, floor: float = 0.
     if isinstance(one, Outputs) and isinstance(other, Outputs):
         pairs = zip(one.arrays, other.arrays, strict=True)
         return np.logical_and.reduce([_close_arrays(a, b, tolerance, floor) for a, b in pairs])
-    assert isinstance(one, Objects) and isinstance(other, Objects)
-    items = zip(one.items, other.items, strict=True)
-    return np.array([_close_items(a, b, tolerance, floor) for a, b in items], bool)
+    count = len(one.items) if isinstance(one, Objects) else one.arrays[0].count
+    return np.array([_close_rows(one, other, row, tolerance, floor) for row in range(count)], bool)
 
 
 def _close_arrays(one: Arrays, other: Arrays, tolerance: float | None, floor: float) -> Mask:
@@ -63,9 +62,11 @@ def _close_segments(
         return largest(error) <= tolerance * np.maximum(scale, floor)
 
 
-def _close_items(one: Any, other: Any, tolerance: float | None, floor: float) -> bool:
+def _close_rows(
+    one: Values, other: Values, row: int, tolerance: float | None, floor: float
+) -> bool:
     try:
-        return bool(one == other) or _close_objects(unpack(one), unpack(other), tolerance, floor)
+        return _close_objects(one.value(row), other.value(row), tolerance, floor)
     except Exception:  # The user's own unpickling or comparison failed, so nothing is shown equal.
         return False
 

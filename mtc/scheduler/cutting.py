@@ -39,7 +39,7 @@ class Cut:
         self._capacity = max(self._capacity, depth * self.weight)
 
     def seed(self, most: int) -> None:
-        queue, step = self._graph.ready[self._lane], 1024
+        queue, step = self._graph.ready.queues[self._lane], 1024
         while self.count < most and queue.count:
             ids = queue.take(min(step, most - self.count))
             waits_here = self._calls.lane[run_of(ids)] == self._lane
@@ -97,7 +97,7 @@ class Cut:
         return ids
 
     def _admitted(self, lanes: Array) -> Array:
-        return self._graph.lanes.admitted(self._lane)[lanes]
+        return self._graph.lanes.admitted(self._lane, lanes)
 
     def _next_level(self, frontier: Ints) -> Ints:
         _, consumers = self._graph.consumers.of(frontier)

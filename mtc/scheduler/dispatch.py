@@ -56,21 +56,39 @@ class Dispatcher:
     def dispatch(self, now: float) -> list[Order]:
         self._now = now
         self._place_second_replicas()
-        graph = self._graph
-        for number in [number for number, queue in graph.ready.items() if not queue.count]:
-            del graph.ready[number]
-        for number in sorted(
-            graph.ready, key=lambda n: (graph.lanes[n].urgency, graph.ready[n].first)
-        ):
-            lane, queue = graph.lanes[number], graph.ready[number]
-            if lane.where in (DRIVER, JOURNAL):
-                self._send_to_driver(number, lane)
-                continue
-            for model in self._fleet.models(*lane.kinds):
-                while queue.count and self._send_bundle(number, lane, model):
-                    pass
+        for where in sorted(self._graph.ready.places(), key=lambda where: where == "any"):
+            self._serve(where)
         orders, self._orders = self._orders, []
         return orders
+
+    def _serve(self, where: str) -> None:
+        graph, fleet = self._graph, self._fleet
+        models = fleet.models(*Lane(where).kinds)
+        for group in graph.ready.by_urgency(where):
+            for number in sorted(group, key=self._turn) if len(group) > 1 else group:
+                lane, queue = graph.lanes[number], graph.ready.queues[number]
+                if where in (DRIVER, JOURNAL):
+                    self._send_to_driver(number, lane)
+                for model in models:
+                    while queue.count and self._send_bundle(number, lane, model):
+                        pass
+            if where not in (DRIVER, JOURNAL) and not any(map(fleet.has_room, models)):
+                return
+
+    def _turn(self, number: int) -> int:
+        """Consumers go first, and a pipeline's last stage first of all, to free values."""
+        first = self._graph.ready.queues[number].first
+        return -first if self._graph.calls.edge_count[first] else first
+
+    def _is_ahead(self, number: int) -> bool:
+        """Whether a lane should wait, since consumers on other devices have enough piled up."""
+        queues = self._graph.ready.queues
+        if self._graph.store.nbytes < self._settings.most_stored_bytes or not self.flights:
+            return False
+        turn = self._turn(number)
+        return any(
+            queue.count and self._turn(other) < min(turn, 0) for other, queue in queues.items()
+        )
 
     def land(self, number: int) -> Bundle:
         """Forget an order that was answered or lost."""
@@ -119,7 +137,9 @@ class Dispatcher:
         graph, fleet = self._graph, self._fleet
         if lane.verify and any(b.devices[0].model == model for b in self._half_placed):
             return False
-        queue = graph.ready[number]
+        if self._is_ahead(number):
+            return False
+        queue = graph.ready.queues[number]
         profile = graph.calls.profile.item(queue.first)
         some_device = next(iter(fleet.usable[model].values())).device
         brief = self._costs.is_brief(some_device, profile) and not lane.runs_alone

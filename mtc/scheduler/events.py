@@ -23,6 +23,7 @@ class Settings:
     inline: bool = False  # Python tasks run in the driver.
     journal: bool = False  # Every value comes back, to be recorded.
     run: int = 0
+    most_stored_bytes: int = 1 << 30  # Beyond this, producers wait for their consumers.
 
 
 @dataclass(slots=True)

@@ -80,6 +80,9 @@ class Fleet:
         seat.orders = dict.fromkeys(seat.orders, False)
         self.refresh(seat)
 
+    def has_room(self, model: str) -> bool:
+        return any(self._free[model, state] for state in (_IDLE, _COLD, _QUEUE))
+
     def has_idle(self, model: str, besides: int) -> bool:
         return len(self._free[model, _IDLE]) + len(self._free[model, _COLD]) > besides
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from mtc.model.batch import Batch, edges_of
+from mtc.model.blobs import Blob
 from mtc.model.indexing import NO_IDS, Array, Ints, distinct, groups, ranges, run_of
 from mtc.scheduler.consumers import Consumers
-from mtc.scheduler.lanes import Lanes, ReadyQueue
+from mtc.scheduler.lanes import Lanes
 from mtc.scheduler.pages import Pages
+from mtc.scheduler.ready import Ready
 from mtc.scheduler.store import Store
 
 
@@ -27,6 +28,7 @@ class Entry:
     profile: int
     unsettled: int
     nbytes: int
+    shared: list[Blob]
 
 
 class Settled(NamedTuple):
@@ -70,11 +72,12 @@ class Graph:
         self.calls = Calls()
         self.lanes = Lanes()
         self.entries: dict[int, Entry] = {}
-        self.ready: dict[int, ReadyQueue] = collections.defaultdict(ReadyQueue)
+        self.ready = Ready(self.lanes)
         self.consumers = Consumers(lambda ids: self.calls.entry[ids] != 0)
         self.end = 0  # One past the last id.
         self.unsettled = 0
         self.nbytes = 0  # Of the unsettled batches' arguments.
+        self._users: dict[str, int] = {}
         self._edges = Edges()
         self._edge_end = 0
         self._entry_numbers = itertools.count(1)
@@ -89,13 +92,22 @@ class Graph:
             number, rows = next(self._entry_numbers), run_of(entry.batch.ids)
             self.entries[number] = entry
             self.unsettled += entry.unsettled
-            self.nbytes += entry.nbytes
+            self._count_bytes(entry, +1)
             calls.entry[rows], calls.lane[rows], calls.profile[rows] = number, lane, entry.profile
         doomed = self._link(*edges_of([entry.batch for entry in entries]))
         for entry, lane in zip(entries, first_lanes, strict=True):
             ids = entry.batch.ids
-            self._enqueue(lane, ids[calls.waiting[run_of(ids)] == 0] if self._edge_end else ids)
+            self.ready.put(lane, ids[calls.waiting[run_of(ids)] == 0] if self._edge_end else ids)
         return doomed
+
+    def _count_bytes(self, entry: Entry, sign: int) -> None:
+        """A large array that many batches share counts once."""
+        self.nbytes += sign * entry.nbytes
+        for blob in entry.shared:
+            users = self._users.pop(blob.key, 0)
+            self.nbytes += len(blob) * (bool(users + sign) - bool(users))
+            if users + sign:
+                self._users[blob.key] = users + sign
 
     def _link(self, producers: Ints, consumers: Ints) -> tuple[Ints, Ints]:
         if not len(producers):
@@ -116,15 +128,11 @@ class Graph:
         self.consumers.add(sources, targets)
         for lane, rows in groups(calls.lane[sources]):
             if lane:
-                joinable = self.lanes.admitted(lane)[calls.lane[targets[rows]]]
+                joinable = self.lanes.admitted(lane, calls.lane[targets[rows]])
                 calls.chained[sources[rows][joinable]] = True
             else:  # Out in a bundle, from which it may come back.
                 calls.chained[sources[rows]] = True
         return producers[where < 0], consumers[where < 0]
-
-    def _enqueue(self, lane: int, rising: Ints) -> None:
-        if len(rising):
-            self.ready[lane].put(rising)
 
     def _edges_into(self, ids: Ints) -> tuple[Ints, Array]:
         if not self._edge_end:
@@ -153,7 +161,7 @@ class Graph:
                 self.give_back(ids, entry.lane)
         elif len(rising):
             self.calls.lane[rising] = lane
-            self._enqueue(lane, rising[self.calls.waiting[rising] == 0])
+            self.ready.put(lane, rising[self.calls.waiting[rising] == 0])
 
     def detach(self, rising: Ints) -> tuple[list[tuple[Batch, int]], Ints]:
         """Take calls out of their batches. Returns the count by batch, and the holds to release."""
@@ -163,7 +171,7 @@ class Graph:
             counts.append((entry.batch, count))
             entry.unsettled -= count
             if not entry.unsettled:
-                self.nbytes -= self.entries.pop(number).nbytes
+                self._count_bytes(self.entries.pop(number), -1)
         self.unsettled -= len(rising)
         edges, _ = self._edges_into(rising)
         producers = self._edges.producer[edges]
@@ -184,7 +192,7 @@ class Graph:
             woken = distinct(targets[calls.waiting[targets] == 0])
             for lane, some in groups(calls.lane[woken]):
                 if lane:
-                    self._enqueue(lane, woken[some])
+                    self.ready.put(lane, woken[some])
         calls.retire(rising)
         if not self.unsettled:
             self.consumers.clear()

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
 from typing import NamedTuple
 
-import numpy as np
-
-from mtc.model.indexing import NO_IDS, Ints, Mask, distinct, join
+from mtc.model.indexing import Array, Mask, distinct
 from mtc.model.messages import DRIVER, JOURNAL
 from mtc.model.task import HIDDEN_FAMILIES, Task, Verify
 
@@ -99,7 +95,7 @@ class Lanes:
     def __init__(self) -> None:
         self._lanes = [Lane("")]
         self._numbers: dict[Lane, int] = {}
-        self._admitted: dict[int, Mask] = {}
+        self._has_gpu_functions = False
 
     def __getitem__(self, number: int) -> Lane:
         return self._lanes[number]
@@ -108,42 +104,15 @@ class Lanes:
         if lane not in self._numbers:
             self._numbers[lane] = len(self._lanes)
             self._lanes.append(lane)
-            self._admitted.clear()
+            self._has_gpu_functions |= lane.family == "gpu function"
         return self._numbers[lane]
 
-    def admitted(self, number: int) -> Mask:
-        """Which lanes a bundle that starts in this one may grow into."""
-        if number not in self._admitted:
-            lane = self._lanes[number]
-            self._admitted[number] = np.array([lane.grows and lane.admits(x) for x in self._lanes])
-        return self._admitted[number]
-
-
-class ReadyQueue:
-    """Calls whose producers have all committed, oldest first. Cancelled ones may linger."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._heap: list[tuple[int, int, Ints]] = []
-        self._serial = itertools.count()
-
-    @property
-    def first(self) -> int:
-        return self._heap[0][0]
-
-    def put(self, rising: Ints) -> None:
-        if len(rising):
-            heapq.heappush(self._heap, (rising.item(0), next(self._serial), rising))
-            self.count += len(rising)
-
-    def take(self, most: int) -> Ints:
-        parts = []
-        while most > 0 and self._heap:
-            ids = heapq.heappop(self._heap)[2]
-            self.count -= len(ids)
-            self.put(ids[most:])
-            parts.append(ids[:most])
-            most -= len(ids)
-        if len(parts) > 1:
-            return distinct(join(parts))
-        return parts[0] if parts else NO_IDS
+    def admitted(self, number: int, others: Array) -> Mask:
+        """Whether a bundle that starts in one lane may grow into each of some others."""
+        lane = self._lanes[number]
+        found = (others == number) & lane.grows
+        if lane.grows and lane.where == "gpu" and self._has_gpu_functions:
+            for other in distinct(others).tolist():
+                if lane.admits(self._lanes[other]):
+                    found |= others == other
+        return found

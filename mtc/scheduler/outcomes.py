@@ -14,7 +14,7 @@ from mtc.model.indexing import NO_IDS, Ints, distinct, ints, join
 from mtc.model.messages import Results
 from mtc.model.records import Label, Settlement
 from mtc.model.task import HIDDEN_FAMILIES
-from mtc.model.values import Failure
+from mtc.model.values import Failure, Unobserved
 from mtc.scheduler.events import Instructions
 from mtc.scheduler.graph import Graph, Settled
 
@@ -30,14 +30,9 @@ class Outcomes:
         self._graph = graph
         self._store = graph.store
         self._retried: collections.Counter[int] = collections.Counter()
-        self._roots: list[Failure] = []
-        self._next_pruning = 1024
+        self.unobserved = Unobserved()
         self.out = Instructions()
         self.now = 0.0
-
-    def unobserved(self) -> list[Failure]:
-        """The failures that nobody has looked at, directly or through a dependent."""
-        return [failure for failure in self._roots if not failure.observed]
 
     def commit(self, rising: Ints, values: Results, outcome: Outcome = "committed") -> None:
         if not len(rising):
@@ -75,10 +70,7 @@ class Outcomes:
                 batch = self._graph.entry_of(call).batch
                 failure.call = batch.describe(call)
                 if not batch.task.answered_for:
-                    self._roots.append(failure)
-        if len(self._roots) > self._next_pruning:
-            self._roots = self.unobserved()
-            self._next_pruning = 2 * len(self._roots) + 1024
+                    self.unobserved.add(failure)
         self._spread(errors, "failed")
 
     def fail_all(self, rising: Ints, error: BaseException) -> None:

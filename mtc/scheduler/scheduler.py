@@ -47,6 +47,7 @@ class Scheduler:
         self._lineage = Lineage()
         self._aborted: BaseException | None = None
         self._dead: dict[str, Exception] = {}  # Why a kind of device can't be used.
+        self._wants_gpus = False  # Whether any command has asked for several.
         self._lost_state: dict[str, Exception] = {}  # By the identity of a stateful kernel.
         if "gpu" not in settings.kinds:
             remedy = "Run `mtc doctor` to see why, or leave out on='gpu'."
@@ -103,7 +104,9 @@ class Scheduler:
             lane = Lane.of(batch.task, settings.verify, "gpu" in settings.kinds, settings.inline)
             profile = self._costs.profile(batch.task.identity)
             nbytes = sum(column.nbytes for column in batch.columns)
-            entries.append(Entry(batch, lanes.number(lane), profile, len(batch), nbytes))
+            shared = [blob for column in batch.columns for blob in column.shared]
+            entries.append(Entry(batch, lanes.number(lane), profile, len(batch), nbytes, shared))
+            self._wants_gpus |= lane.gpu_share > 1
             first_lanes.append(lanes.number(Lane(JOURNAL) if stored else lane))
         self.outcomes.inherit(*self.graph.add(entries, first_lanes))
 
@@ -127,18 +130,21 @@ class Scheduler:
             self.outcomes.fail_all(self.outcomes.unsettled(), error)
 
     def _fail_hopeless_lanes(self) -> None:
-        for number, queue in list(self.graph.ready.items()):
-            lane = self.graph.lanes[number]
-            error = None
-            if all(kind in self._dead for kind in lane.kinds):
-                error = self._dead[lane.kinds[0]]
-            elif lane.stateful in self._lost_state:
-                error = self._lost_state[lane.stateful]
-            elif lane.gpu_share > 1 and lane.gpu_share > (most := self.fleet.most_gpus()) > 0:
-                error = SiteError(f"A command asks for {lane.gpu_share} GPUs; a node has {most}.")
-            if error is not None:
+        ready = self.graph.ready
+        dead = any(set(Lane(where).kinds) <= self._dead.keys() for where in ready.places())
+        if not (dead or self._lost_state or self._wants_gpus):
+            return
+        for number, queue in list(ready.queues.items()):
+            if queue.count and (error := self._why_hopeless(self.graph.lanes[number])):
                 ids = queue.take(queue.count)
                 self.outcomes.fail_all(ids[self.graph.calls.lane[ids] == number], error)
+
+    def _why_hopeless(self, lane: Lane) -> Exception | None:
+        if all(kind in self._dead for kind in lane.kinds):
+            return self._dead[lane.kinds[0]]
+        if lane.gpu_share > 1 and lane.gpu_share > (most := self.fleet.most_gpus()) > 0:
+            return SiteError(f"A command asks for {lane.gpu_share} GPUs; a node has {most}.")
+        return self._lost_state.get(lane.stateful)
 
     def _looked_up(self, event: events.LookedUp) -> None:
         bundle = self._dispatcher.lookups.pop(event.order.number)
@@ -267,7 +273,7 @@ class Scheduler:
     def backlog(self) -> Backlog:
         ready: collections.Counter[str] = collections.Counter()
         seconds: dict[str, float] = collections.defaultdict(float)
-        for number, queue in self.graph.ready.items():
+        for number, queue in self.graph.ready.queues.items():
             lane = self.graph.lanes[number]
             if queue.count and lane.where not in (DRIVER, JOURNAL):
                 models = self.fleet.models(*lane.kinds)

@@ -28,6 +28,7 @@ class _Chunk:
     values: Any  # `Values`, or a list of failures.
     ids: Ints
     live: int
+    nbytes: int
 
 
 class Store(Pages):
@@ -40,6 +41,7 @@ class Store(Pages):
         super().__init__()
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
+        self.nbytes = 0
         self._moves = 0  # Odd while a chunk is moving, so that readers know to look again.
 
     def find(self, call: int) -> tuple[Values | Failure, int] | None:
@@ -109,7 +111,9 @@ class Store(Pages):
             self.where[ids] = _VALUELESS
             return
         number = next(self._numbers)
-        self._chunks[number] = _Chunk(values, ids, len(ids))
+        nbytes = 0 if isinstance(values, list) else values.nbytes + ids.nbytes
+        self._chunks[number] = _Chunk(values, ids, len(ids), nbytes)
+        self.nbytes += nbytes
         places = np.arange(number << _SLOT_BITS, (number << _SLOT_BITS) + len(ids))
         self.where[ids] = -places if isinstance(values, list) else places
 
@@ -130,21 +134,19 @@ class Store(Pages):
                 self.where[ids[rows]] = _VALUELESS
                 chunk.live -= len(ids[rows])
                 if not chunk.live:
-                    del self._chunks[number]
+                    self.nbytes -= self._chunks.pop(number).nbytes
                 elif 2 * chunk.live <= len(chunk.ids):
                     self._shrink(number, chunk)
         self.retire(ids)
 
     def _shrink(self, number: int, chunk: _Chunk) -> None:
         """Move the survivors out, so that one held future can't keep a whole bundle alive."""
-        if isinstance(chunk.values, list):
-            return
-        if chunk.values.nbytes + chunk.ids.nbytes >= _WORTH_SHRINKING:
+        if chunk.nbytes >= _WORTH_SHRINKING:
             slots = np.flatnonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
             survivors = chunk.values[slots].detached()
             self._moves += 1
             self.put(chunk.ids[slots], survivors)
-            del self._chunks[number]
+            self.nbytes -= self._chunks.pop(number).nbytes
             self._moves += 1
 
     def stored_rows(self) -> int:

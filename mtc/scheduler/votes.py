@@ -159,7 +159,9 @@ def elect(
         ),
         None,
     )
-    if winner is None and not (tolerant and len(ballots) >= _RUNS_TO_CALL_IT_NOISE):
+    # The CPU repeats itself exactly, so there a tolerance is only the last resort.
+    enough = _RUNS_TO_CALL_IT_NOISE if lane.by_value else MOST_RUNS
+    if winner is None and not (tolerant and len(ballots) >= enough):
         return None
     floor = input_scale() if tolerant else None
     if winner is None:

@@ -232,6 +232,7 @@ def test_one_output_of_several_feeds_a_kernel(engine, copy):
 def test_a_whole_map_feeds_one_call(engine, copy):
     assert_array_equal(copy(square_kernel().map(range(99)), 99).result(), np.arange(99) ** 2 + 1)
     assert copy([square_kernel()(x) for x in (2, 3)], 2).result().tolist() == [5, 10]
+    assert copy([square_kernel()(2), 0.5], 2).result().tolist() == [5, 0.5]
 
 
 def test_arguments_are_captured_at_the_call(engine, copy):

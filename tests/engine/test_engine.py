@@ -45,7 +45,7 @@ def test_an_engine_leaves_no_process_thread_or_file_open():
 
 def test_a_failure_that_nobody_looked_at_is_raised_at_the_end():
     with (
-        pytest.raises(mtc.WorkflowFailed, match=r"(?s)<lambda>\(0\).*1 more") as caught,
+        pytest.raises(mtc.WorkflowFailed, match=r"(?s)<lambda>\(0\).*looked at: 2") as caught,
         mtc.Engine(gpus=0),
     ):
         fail.map([1, 0, 0])

@@ -40,7 +40,12 @@ def test_a_task_may_use_the_scripts_cached_helpers(tmp_path):
 
 
 def test_the_default_engine_reports_failures_that_nobody_saw(tmp_path):
-    _, errors = run_script(tmp_path, "import mtc; mtc.task(lambda: 1 / 0)()")
+    _, errors = run_script(
+        tmp_path,
+        "import mtc; mtc.task(lambda: 1 / 0)(); f = open('f', 'w'); f.write('x')",
+        code=1,
+    )
+    assert (tmp_path / "f").read_text() == "x"
     assert "WorkflowFailed" in errors and "ZeroDivisionError" in errors
 
 
@@ -110,6 +115,7 @@ PHASES = {
     "waiting": ("with mtc.Engine(gpus=0):", "futures.result()", "running"),
     "closing": ("with mtc.Engine(gpus=0):", "pass", "running"),
     "submitting": ("with mtc.Engine(gpus=0):", "while True: mtc.task(abs)(futures[0])", "running"),
+    "default engine at exit": ("if True:", "pass", "running"),
     "default engine": ("if True:", "futures.result()", "running"),
 }
 

@@ -178,6 +178,19 @@ def test_a_captured_object_is_taken_as_it_was_at_each_call(kind, size):
     assert mtc.gather(futures).result() == np.repeat(range(6), 2).tolist()
 
 
+def test_what_a_method_reads_is_taken_at_the_call():
+    class Model:
+        factor = 1
+
+        def rate(self):
+            return self.factor * offset
+
+    read, futures = mtc.task(lambda: Model().rate()), []
+    for Model.factor, offset in [(1, 2), (1, 3), (5, 3)]:  # noqa: B007
+        futures.append(read())
+    assert mtc.gather(futures).result() == [2, 3, 15]
+
+
 def test_draws_differ_between_engines_unless_the_generator_is_made_anew():
     def draws(rng):
         with mtc.Engine(gpus=0, cpus=1):

@@ -57,6 +57,12 @@ def test_the_consumers_of_one_producer_spread_over_the_devices():
     assert run(calls, ["core"] * 4, seconds=lambda *_: 1e-3).now < 0.035
 
 
+def test_consumers_in_another_lane_run_before_more_producers():
+    calls = independent(200) + [Call(CHECKED, 100, n, -1) for n in range(200)]
+    simulation = run(calls, ["core"], seconds=lambda *_: 0.02)
+    assert [order.batches[0].task.name for order in simulation.orders[:20]].count("checked") >= 8
+
+
 def test_unlike_devices_get_work_in_proportion_to_their_speed():
     speeds = {"fast": 1e-4, "slow": 9e-4}
     simulation = run(independent(10_000), ["fast", "slow"], seconds=lambda model, _: speeds[model])

@@ -11,7 +11,7 @@ from cupy.cuda import runtime
 
 from mtc.model.packing import ATOMS, pack
 from mtc.node.context import context
-from mtc.node.gpu_functions.transfer import map_arrays
+from mtc.node.gpu_functions.transfer import arrays_in, map_arrays
 
 _MOST_RECORDINGS = 256
 _ON_DEVICE = runtime.memcpyDeviceToDevice
@@ -32,7 +32,12 @@ class Recording:
 
         # A plain run first: it compiles the function's kernels, and shows what to expect.
         fresh = map_arrays((args, kwargs), cupy.array)
-        expected = _arrays_in(function(*fresh[0], **fresh[1]))
+        expected = arrays_in(plain := function(*fresh[0], **fresh[1]))
+        if not _is_replayable(plain):
+            raise TypeError(
+                "With capture=True, a result must be CuPy arrays or constants, alone or in lists, "
+                "tuples and dicts."
+            )
         with cupy.cuda.using_allocator(self._pool.malloc):
             own_args, own_kwargs = map_arrays((args, kwargs), own)
             stream.synchronize()
@@ -46,10 +51,11 @@ class Recording:
             except Exception as error:
                 raise RuntimeError(
                     "This function can't be recorded as a CUDA graph: it must not wait for the "
-                    f"device or copy to the host. Remove capture=True. ({error})"
+                    "device, copy to the host, or use cuBLAS (matmul, einsum, linalg). "
+                    f"Remove capture=True. ({error})"
                 ) from error
         self._targets = [(array.data.ptr, array.nbytes) for array in self._inputs]
-        replayed = _arrays_in(self.replay(_arrays_in((args, kwargs))))
+        replayed = arrays_in(self.replay(arrays_in((args, kwargs))))
         if not all(map(_close, expected, replayed)):
             raise RuntimeError(
                 "Replaying this function gave another result than running it: it draws random "
@@ -72,10 +78,10 @@ class Recording:
         return copy
 
 
-def _arrays_in(value: Any) -> list[Any]:
-    found: list[Any] = []
-    map_arrays(value, found.append)
-    return found
+def _is_replayable(value: Any) -> bool:
+    if type(value) in (list, dict) or isinstance(value, tuple):
+        return all(map(_is_replayable, value.values() if type(value) is dict else value))
+    return type(value) is cupy.ndarray or type(value) in ATOMS
 
 
 def _close(one: Any, other: Any) -> bool:

@@ -33,11 +33,13 @@ from mtc.node.gpu_functions.transfer import (
     is_array,
     item_to_host,
     map_arrays,
+    received,
     values_to_host,
 )
 from mtc.node.job import Job
 from mtc.node.legs import Leg, Part
 
+_MOST_RESIDENT = 4
 _MOST_COPIES_BYTES = 1 << 28  # Of arguments, kept for calls that may still be running.
 
 
@@ -48,6 +50,19 @@ class GpuFunctions:
         self.reseeder = reseeder
         self.slots = itertools.cycle([slot.stream for slot in backend.streams()])
         self.recordings = Recordings()
+        self._resident: dict[str, Any] = {}
+
+    def resident(self, cell: Any) -> Any:
+        """An array that all the calls of a batch share, kept on the device; else None."""
+        if type(cell) is not Packed or not cell.is_array or cell.attached:
+            return None
+        if cell.digest not in self._resident:
+            if not is_array(array := unpack(cell)):
+                return None
+            while len(self._resident) >= _MOST_RESIDENT:
+                del self._resident[next(iter(self._resident))]
+            self._resident[cell.digest] = cupy.array(array)
+        return self._resident[cell.digest]
 
     def start(self, job: Job, leg: Leg, replica: Replica) -> FunctionRun:
         return _Run(job, leg, replica, self)
@@ -90,9 +105,8 @@ class _Run(FunctionRun):
             stack = self._to_device(values.stack)
             return [_Ready(row, True) for row in stack]
         cell = values.value if isinstance(values, Constant) else None
-        if type(cell) is not Packed or not cell.is_array or not is_array(array := unpack(cell)):
+        if (array := self._shared.resident(cell)) is None:
             return super()._cells(part, column, count)
-        array = self._to_device(array)
         if part.code.replays or count * array.nbytes > _MOST_COPIES_BYTES:
             return [_Ready(array, part.code.replays)] * count
         copies = cupy.broadcast_to(array, (count, *array.shape)).copy()
@@ -172,7 +186,7 @@ class _Run(FunctionRun):
         if position >= self._settled:
             runtime.deviceSynchronize()
             self._settled = len(self._results)
-        return unpack(self._results[position])
+        return received(self._results[position])
 
     def _upload(self, arrays: Arrays) -> Any:
         if on_device(arrays.data):
@@ -185,7 +199,7 @@ class _Run(FunctionRun):
 
     def _imported(self, values: Values, row: int, output: int) -> Any:
         if not isinstance(values, Outputs):
-            return values.value(row, output)
+            return received(values.items[row])
         chosen = values.select(output)
         return record(chosen.names, [self._view(arrays, row) for arrays in chosen.arrays])
 

@@ -12,7 +12,7 @@ from mtc.devices.backend import Backend, drain
 from mtc.model.arrays import Arrays, on_device
 from mtc.model.blobs import freeze
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS, Inline, Packed, pack
+from mtc.model.packing import ATOMS, Inline, Packed, pack, unpack
 from mtc.model.values import Objects, Outputs, Values
 from mtc.node.context import context
 from mtc.node.kernels.series import stepped
@@ -40,6 +40,23 @@ def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     return value
 
 
+def arrays_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(value, found.append)
+    return found
+
+
+def received(item: Any) -> Any:
+    """A result from the device as its consumer must see it, wherever the bundle was cut.
+
+    Scalars, and arrays inside other objects, arrive as NumPy's from another bundle, so here too.
+    """
+    value = unpack(item)
+    on_gpu = [array for array in arrays_in(value) if type(array) is cupy.ndarray]
+    hidden = type(item) is Packed and sum(map(on_device, item.attached)) != len(on_gpu)
+    return unpack(item_to_host(item)) if hidden or not all(x.shape for x in on_gpu) else value
+
+
 def as_cupy(value: Any) -> Any:
     """A CuPy view of any library's array on the device, or None for other values."""
     if type(value) is cupy.ndarray:
@@ -54,7 +71,9 @@ def item_to_host(item: Any) -> Any:
     if type(item) is cupy.ndarray:
         return pack(item.get()[()])
     if type(item) is Packed and item.attached:
-        return item._replace(attached=tuple(Inline(item_to_host(x)) for x in item.attached))
+        return item._replace(
+            attached=tuple(Inline(item_to_host(x)) if on_device(x) else x for x in item.attached)
+        )
     return item
 
 

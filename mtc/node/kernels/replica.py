@@ -10,6 +10,7 @@ import numpy as np
 from mtc.devices.backend import Backend, Event, Stream
 from mtc.model.arrays import Arrays
 from mtc.model.blobs import freeze
+from mtc.model.faults import Flips
 from mtc.model.indexing import Array, Ints
 from mtc.model.values import Outputs
 from mtc.node.kernels import series
@@ -108,7 +109,7 @@ class ReplicaRun:
         linked = self._addresses[binding.operands]
         return np.where(binding.producers >= 0, linked, series.number(binding.block.addresses))
 
-    def _describe(self, index: int, quiet: Series, flips: tuple[Ints, Ints] | None) -> Place:
+    def _describe(self, index: int, quiet: Series, flips: Flips | None) -> Place:
         """Write one part's table, and the spans that guard and check it."""
         table, part = self._table, self.plan.parts[index]
         bound, count, first_row = part.bound, part.count, part.bound.part.first_row
@@ -182,16 +183,15 @@ class ReplicaRun:
     def _in_memory_order(self, part: PartPlan) -> list[int]:
         return list(reversed(part.room) if self.number else part.room)
 
-    def _flip(
-        self, part: PartPlan, addresses: list[Series], flips: tuple[Ints, Ints] | None
-    ) -> Series:
+    def _flip(self, part: PartPlan, addresses: list[Series], flips: Flips | None) -> Series:
         """For each row, the address of the bit to flip, counted in bits; or 0."""
         outputs = part.bound.kernel.outputs
-        if flips is None or not len(flips[0]) or not outputs:
+        if flips is None or not len(flips.rows) or not outputs:
             return 0
-        rows, choices = flips
+        rows, choices, used = flips
         sizes = np.array([8 * series.dense(part.nbytes[n], part.count)[rows] for n in outputs])
-        bit = choices % np.maximum(sizes.sum(axis=0), 1)
+        bits = sizes.sum(axis=0)
+        bit = np.where(used < bits, choices % np.maximum(bits, 1), -1)
         flip = np.zeros(part.count, np.int64)
         for number, size in zip(outputs, sizes, strict=True):
             here = (bit >= 0) & (bit < size)
@@ -221,7 +221,7 @@ class ReplicaRun:
             ]
         return end
 
-    def prepare(self, quiet: Sequence[Series], flips: Sequence[tuple[Ints, Ints] | None]) -> None:
+    def prepare(self, quiet: Sequence[Series], flips: Sequence[Flips | None]) -> None:
         """Everything that can run out of memory comes before any work is issued."""
         self._places = [self._describe(i, quiet[i], flips[i]) for i in range(len(self.plan.parts))]
         self._guard_front()

@@ -1,0 +1,76 @@
+"""The calls whose producers have all committed, by lane."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import heapq
+import itertools
+from collections.abc import Iterator
+
+from mtc.model.indexing import NO_IDS, Ints, distinct, join
+from mtc.scheduler.lanes import Lanes
+
+
+class ReadyQueue:
+    """One lane's calls, oldest first. Cancelled ones may linger."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._heap: list[tuple[int, int, Ints]] = []
+        self._serial = itertools.count()
+
+    @property
+    def first(self) -> int:
+        return self._heap[0][0]
+
+    def put(self, rising: Ints) -> None:
+        if len(rising):
+            heapq.heappush(self._heap, (rising.item(0), next(self._serial), rising))
+            self.count += len(rising)
+
+    def take(self, most: int) -> Ints:
+        parts = []
+        while most > 0 and self._heap:
+            ids = heapq.heappop(self._heap)[2]
+            self.count -= len(ids)
+            self.put(ids[most:])
+            parts.append(ids[:most])
+            most -= len(ids)
+        if len(parts) > 1:
+            return distinct(join(parts))
+        return parts[0] if parts else NO_IDS
+
+
+class Ready:
+    """Lanes are kept in order of urgency, so that thousands of priorities cost little."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.queues: dict[int, ReadyQueue] = {}
+        self._lanes = lanes
+        self._order: dict[str, list[tuple[tuple[int, bool], int]]] = collections.defaultdict(list)
+
+    def put(self, number: int, rising: Ints) -> None:
+        if not len(rising):
+            return
+        if number not in self.queues:
+            self.queues[number] = ReadyQueue()
+            lane = self._lanes[number]
+            bisect.insort(self._order[lane.where], (lane.urgency, number))
+        self.queues[number].put(rising)
+
+    def places(self) -> list[str]:
+        return [where for where, order in self._order.items() if order]
+
+    def by_urgency(self, where: str) -> Iterator[list[int]]:
+        """The lanes of one place that have calls, in groups of equal urgency."""
+        order, at = self._order[where], 0
+        while at < len(order):
+            urgency, group = order[at][0], []
+            while at < len(order) and order[at][0] == urgency:
+                if self.queues[number := order[at][1]].count:
+                    group.append(number)
+                    at += 1
+                else:
+                    del self.queues[number], order[at]
+            yield group
