@@ -29,9 +29,10 @@ from mtc.node.context import context
 from mtc.node.handover import Unfrozen, has_memory_to_itself, sole_consumers
 from mtc.node.job import Job, failure_of
 from mtc.node.legs import Leg, Part
-from mtc.node.progress import CALL, NO_CALL
+from mtc.node.progress import CALL, NO_CALL, SOME_CALL
 
 _NEVER = 2**63
+_SPRINT_CALLS = 2048
 _MOST_RESULT_BYTES = 1 << 28
 _SKIPPED = object()  # The result of a call whose producer has none.
 
@@ -62,6 +63,7 @@ class FunctionRun:
         self._took_over = -1  # The last call that used up its input, and so can't be run again.
         self._nbytes = 0
         self._deadline = _NEVER
+        self._halted = False
         self._positions: dict[int, int] = {}
         if len(leg.sources):
             self._positions = dict(zip(self._id_list, itertools.count()))
@@ -77,7 +79,7 @@ class FunctionRun:
     def run(self, run: Run) -> None:
         job = self._job
         with job.phase("launch"):
-            calls = self._calls()
+            calls = () if self._sprints else self._calls()
         context.replica, context.gpus = self._replica.number, job.order.gpus
         job.progress.begin(NO_CALL)
         self._stamps.append(time.perf_counter_ns())
@@ -86,7 +88,10 @@ class FunctionRun:
             job.interrupt = None if job.several_legs or job.stays_on_device else self._interrupt
         # Its first run has printed already.
         with contextlib.redirect_stdout(io.StringIO() if self._replica.number else sys.stdout):
-            self._loop(calls)
+            if self._sprints:
+                self._sprint()
+            else:
+                self._loop(calls)
         job.progress.call = NO_CALL
         with job.lock:
             job.interrupt = None
@@ -107,6 +112,34 @@ class FunctionRun:
             stamp(now := clock())
             if now > self._deadline:
                 break
+
+    @functools.cached_property
+    def _sprints(self) -> bool:
+        """Whether the calls are so many, and so short, that timing each would double their cost."""
+        order, (part, *others) = self._job.order, self._leg.parts
+        if others or len(part.batches) > 1 or part.count < _SPRINT_CALLS:
+            return False
+        watched = order.patience is None or order.timeout is not None or order.isolated
+        return (
+            not watched and bool(part.batches[0].columns) and self._is_plain(part, part.batches[0])
+        )
+
+    def _sprint(self) -> None:
+        """Like `_loop`, but a crash names no call, and only `_interrupt` ends it early."""
+        (part,), keep = self._leg.parts, self._results.append
+        columns = (cells_of(column, part.count) for column in part.batches[0].columns)
+        values = map(part.code.function, *columns)
+        self._job.progress.call = SOME_CALL
+        while len(self._results) < part.count and not self._halted:
+            try:
+                for value in values:
+                    keep(value if type(value) in ATOMS else self._freeze(value))
+                    if self._halted:
+                        return
+                if len(self._results) < part.count:  # `map` took the call's error for its own end.
+                    raise StopIteration
+            except BaseException as error:
+                keep(self._failure(error))
 
     def _failure(self, error: BaseException) -> Failure:
         traceback = error.__traceback__
@@ -131,7 +164,7 @@ class FunctionRun:
             raise TypeError(message) from None
         self._nbytes += size_of(packed)
         if self._nbytes > _MOST_RESULT_BYTES and self._deadline < _NEVER:
-            self._deadline = 0
+            self._deadline, self._halted = 0, True
         return packed
 
     def _pack(self, value: Any) -> Any:
@@ -228,7 +261,7 @@ class FunctionRun:
             with self._job.lock:
                 if self._results[position] is result:  # Else an early reply has frozen it.
                     self._results[position], self._took_over = None, len(self._results)
-                    return result.array
+                    return result.take()
         return self._earlier(position)
 
     def _earlier(self, position: int) -> Any:
@@ -240,6 +273,7 @@ class FunctionRun:
     def _interrupt(self) -> Reply | None:
         """Called from another thread. Past the deadline, the loop starts at most one more call."""
         early = time.perf_counter_ns() <= self._deadline
+        self._halted |= not early
         done = len(self._results)
         pointless = self._reported is not None or done == len(self._ids) or len(self._ids) == 1
         if early or pointless or done == self._took_over:
@@ -300,10 +334,15 @@ class FunctionRun:
 
     def _record(self, ran: Any, start: int, stop: int) -> None:
         job, leg = self._job, self._leg
-        stamps = self._stamps[start : stop + 1]
-        times = np.frombuffer(stamps + stamps[-1:] * (stop + 1 - start - len(stamps)), np.int64)
+        if self._sprints:
+            self._stamps.append(time.perf_counter_ns())
+            each = (self._stamps[-1] - self._stamps[-2]) // max(stop - start, 1)
+            times = self._stamps[-2] + each * np.arange(stop - start + 1)
+        else:
+            stamps = self._stamps[start : stop + 1]
+            times = np.frombuffer(stamps + stamps[-1:] * (stop + 1 - start - len(stamps)), np.int64)
         started, ended = np.zeros((2, leg.count), np.int64)
-        rows = leg.by_id[start:stop]
+        rows = slice(start, stop) if self._sprints else leg.by_id[start:stop]
         started[rows], ended[rows] = times[:-1] * ran[start:stop], times[1:] * ran[start:stop]
         job.spend("kernel", int(times[-1] - times[0]) / 1e9)
         offset = time.time() - time.perf_counter()

@@ -22,6 +22,12 @@ class Unfrozen:
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
 
+    def take(self) -> np.ndarray:
+        """Keeps no reference, so that the next call may hand the array on in turn."""
+        array = self.array
+        del self.array
+        return array
+
 
 def sole_consumers(leg: Leg) -> Mask:
     """The rows whose value is read once, by a call that can't be skipped or tried again."""

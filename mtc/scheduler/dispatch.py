@@ -228,8 +228,8 @@ class Dispatcher:
         tries = graph.calls.tries[rows]
         again = bool(np.count_nonzero(tries))
         unwanted = NO_IDS
-        # Where bundles come back undone, a value left on the device would mean more to redo.
-        if not (self._settings.journal or lane.by_value or lane in self._reach):
+        # Where votes undo bundles, a value left on the device would mean more to redo.
+        if not (self._settings.journal or lane.by_value or (lane.verify and lane in self._reach)):
             holds = graph.store.holds[rows]
             unneeded = holds < (np.bincount(sources, minlength=len(ids)) if len(sources) else 0)
             unwanted = ids[unneeded & (tries == 0) if again else unneeded]

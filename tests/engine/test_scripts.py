@@ -42,7 +42,7 @@ def test_a_task_may_use_the_scripts_cached_helpers(tmp_path):
 def test_the_default_engine_reports_failures_that_nobody_saw(tmp_path):
     _, errors = run_script(
         tmp_path,
-        "import mtc; mtc.task(lambda: 1 / 0)(); f = open('f', 'w'); f.write('x')",
+        "import mtc; mtc.task(lambda: 1 / 0)(); (f := open('f', 'w')).write('x')",
         code=1,
     )
     assert (tmp_path / "f").read_text() == "x"
@@ -54,7 +54,8 @@ def test_a_script_may_start_cuda_first_and_pass_cupy_arrays(tmp_path):
     script = """
         import cupy, mtc
         x = cupy.arange(6, dtype="i4").reshape(2, 3).T
-        k = mtc.kernel("__global__ void k(const int* x, int* y) { *y = x[1]; }", block=1, out={"y": ()})
+        source = "__global__ void k(const int* x, int* y) { *y = x[1]; }"
+        k = mtc.kernel(source, block=1, out={"y": ()})
         print(k(x).result(), k.map(x).result(), mtc.current_engine().report().devices)
     """
     assert run_script(tmp_path, script)[0] == "3 [3 4 5] {'cuda:0': 8}\n"

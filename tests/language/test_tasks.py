@@ -220,6 +220,15 @@ def test_per_worker_builds_once_in_each_worker():
     assert len(set(seen)) == len({pid for pid, _, _ in seen})
 
 
+def test_errors_among_very_many_short_calls_stay_with_their_rows():
+    results = mtc.task(lambda x: next(iter(())) if x % 9973 == 1 else 1 // (x % 20_000)).map(
+        range(100_000)
+    )
+    expected = dict.fromkeys(range(1, 100_000, 9973), StopIteration)
+    expected |= dict.fromkeys(range(0, 100_000, 20_000), ZeroDivisionError)
+    assert {row: type(error) for row, error in results.exceptions().items()} == expected
+
+
 def test_retries(tmp_path):
     @mtc.task(retries=2)
     def flaky(path, needed):
