@@ -113,19 +113,20 @@ def mixed_rows():
         yield Row(work_name, seconds, "s", "a perfect share", perfect, at_most=1.15)
 
 
-def array_row(links=20):
+def array_rows(links=20):
     array, task = np.zeros(8 << 20), mtc.task(bump_first)
 
-    def pass_along():
-        future = task(array)
+    def pass_along(keep):
+        futures = [task(array)]
         for _ in range(links - 1):
-            future = task(future)
-        return future.result()
+            futures.append(task(futures[-1] if keep else futures.pop()))
+        return futures[-1].result()
 
-    seconds, result = timed(pass_along)
-    assert result[0] == links and not result[1:].any()
-    speed = links * array.nbytes / seconds / 1e9
-    return Row("A 64 MB array from task to task", speed, "GB/s", at_least=3)
+    for keep, name, target in ((False, "", 3), (True, ", every future kept", None)):
+        seconds, result = timed(functools.partial(pass_along, keep))
+        assert result[0] == links and not result[1:].any()
+        speed = links * array.nbytes / seconds / 1e9
+        yield Row(f"A 64 MB array from task to task{name}", speed, "GB/s", at_least=target)
 
 
 def rows():
@@ -134,4 +135,4 @@ def rows():
         yield from graph_rows(theirs)
         yield map_row()
         yield from mixed_rows()
-        yield array_row()
+        yield from array_rows()

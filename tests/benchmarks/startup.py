@@ -48,12 +48,12 @@ engine.close(cancel=True)
 
 def peak_megabytes_of_dropped_futures(count=10_000_000):
     script = f"""
-import resource, mtc
+import re, mtc
 tiny = mtc.kernel({workloads.TINY!r}, block=1, out={{"y": ()}})
 with mtc.Engine(gpus=0, progress=False) as engine:
     for x in range({count}):
         tiny(x)
 assert engine.report().executions == 2 * {count}
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+print(int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1000)
 """
     return in_fresh_process(script)[0]
