@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtc.devices.backend import Launch
-from mtc.model.indexing import Ints, depths, join, offsets
+from mtc.model.indexing import Ints, depths, distinct, join, offsets
 from mtc.model.kernel import MAX_GRID
 from mtc.node.kernels import series
 from mtc.node.kernels.geometry import Geometry
@@ -19,6 +19,7 @@ from mtc.node.legs import Leg
 _ALONE_BYTES = 1024  # For each thread: the chores that a lone block does without helpers.
 _HELPER_BYTES = 256
 _MOST_HELPERS = 2048
+_INTERLEAVED = 32  # Calls between a producer and its consumer.
 
 
 @dataclass(slots=True)
@@ -75,7 +76,7 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
     )
     crossing = kind[leg.sources] != kind[leg.targets]
     phase = depths(leg.count, leg.sources, leg.targets, crossing)
-    order = np.lexsort((leg.levels, kind, phase))
+    order = np.lexsort((_ranks(leg), kind, phase))
     changes = (np.diff(kind[order]) != 0) | (np.diff(phase[order]) != 0)
     firsts = np.flatnonzero(np.concatenate([[True], changes]))
 
@@ -120,6 +121,18 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
         ]
         for _, launches in itertools.groupby(found, key=lambda launch: launch[0])
     ]
+
+
+def _ranks(leg: Leg) -> Ints:
+    """An order in which the blocks that a GPU holds at once are mostly free to run.
+
+    Levels give that, but take a Python loop. The order of the calls does as well for one chain,
+    and for a script that steps many chains in turn.
+    """
+    gaps = leg.ids[leg.targets] - leg.ids[leg.sources]
+    one_chain = (gaps == 1).all() and len(distinct(leg.targets)) == leg.count - 1
+    interleaved = np.count_nonzero(gaps < _INTERLEAVED) <= len(gaps) // 16
+    return leg.ids if one_chain or interleaved else leg.levels
 
 
 def _whole_part(leg: Leg, geometry: Geometry, index: int, arrangement: Arrangement) -> Launch:
