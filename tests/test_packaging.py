@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,3 +37,17 @@ mtc.cli.main()"""
     )
     assert demo.returncode == 0, demo.stderr
     assert demo.stdout.splitlines()[0].count(str(tmp_path)) == 2
+
+
+def test_each_cuda_extra_brings_the_headers_that_kernels_include():
+    """A toolkit installed on the machine would hide their absence from other tests."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+
+    def parts(extra):
+        requirements = map(Requirement, extras[extra])
+        return next(each.extras for each in requirements if each.name == "cuda-toolkit")
+
+    assert "mtc[nvrtc]" in extras["cuda13"] and parts("nvrtc") >= {"cccl", "crt", "nvjitlink"}
+    assert parts("cuda12") >= {"cccl", "nvcc", "nvjitlink"}
