@@ -188,9 +188,10 @@ def pack(
         return earlier if packed == earlier else packed
     packer = _Packer(attach, earlier, shared)
     packer.dump(value)
-    data: bytes | Blob = packer.file.getvalue()
+    pickled = packer.file.getvalue()
+    data: bytes | Blob = pickled
     if len(data) >= BLOB_BYTES:
-        raw = np.frombuffer(packer.file.getbuffer(), np.uint8)
+        raw = np.frombuffer(pickled, np.uint8)
         known = earlier.data if type(earlier) is Packed else None
         data = known if isinstance(known, Blob) and same_bytes(known.view, raw) else Blob.of(raw)
     packed = Packed(
