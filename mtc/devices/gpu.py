@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -192,7 +193,7 @@ class Gpu:
 
     @functools.cached_property
     def _halves(self) -> list[list[GpuStream]]:
-        found = [] if runtime.is_hip else split_streams(self._slots)
+        found = split_streams(self._slots)
         return [[GpuStream(stream, self) for stream in streams] for streams in found]
 
     def halves(self) -> bool:
@@ -204,8 +205,10 @@ class Gpu:
     def load(self, program: Program) -> Loaded:
         self.sweep  # noqa: B018 - so that its compiling counts as such.
         if "printf" in program.text and not self._prints and not runtime.is_hip:
-            self._prints = True  # The limit can be set only before any kernel has printed.
-            runtime.deviceSetLimit(runtime.cudaLimitPrintfFifoSize, _PRINTED_BYTES)
+            self._prints = True
+            # CUDA refuses once any kernel has printed, such as one of a GPU function's.
+            with contextlib.suppress(runtime.CUDARuntimeError):
+                runtime.deviceSetLimit(runtime.cudaLimitPrintfFifoSize, _PRINTED_BYTES)
         if program.jit:
             from mtc.devices.jit_gpu import GpuJit
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import cupy
-from cuda.bindings import driver
 
-_FIRST_VERSION = 12040
+if not cupy.cuda.runtime.is_hip:  # An installation for AMD has no such package.
+    from cuda.bindings import driver
+
+_FIRST_VERSION = 12050  # The first with cuGreenCtxStreamCreate.
 _STEP = 8  # Multiprocessors are handed out in groups of this many.
 
 
@@ -37,7 +39,7 @@ def confined_streams(resource: Any, count: int) -> list[Any]:
 
 def split(count: int | None = None) -> tuple[Any, Any] | None:
     """`count` multiprocessors, by default half, and the rest; None if the card can't split."""
-    if _call(driver.cuDriverGetVersion) < _FIRST_VERSION:
+    if cupy.cuda.runtime.is_hip or _call(driver.cuDriverGetVersion) < _FIRST_VERSION:
         return None
     kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
     whole = _call(driver.cuDeviceGetDevResource, _call(driver.cuDeviceGet, 0), kind)

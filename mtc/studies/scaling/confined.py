@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from cupy.cuda import driver, runtime
+from cupy.cuda import driver
 
 from mtc.devices.backend import Launch, Loaded
 from mtc.devices.gpu import Gpu, GpuStream
@@ -37,9 +37,9 @@ class ConfinedGpu(Gpu):
             self._allowed = super().streams()
             return self.multiprocessors
         problem = f"This GPU can't be confined to {count} multiprocessors"
-        remedy = "That takes an NVIDIA card, a driver for CUDA 12.4 or later, and no MPS."
+        remedy = "That takes an NVIDIA card, a driver for CUDA 12.5 or later, and no MPS."
         try:
-            if runtime.is_hip or (parts := split(count)) is None:
+            if (parts := split(count)) is None:
                 raise SiteError(f"{problem}. {remedy}")
             streams = confined_streams(parts[0], self._slots)
         except driver.CUDADriverError as error:
