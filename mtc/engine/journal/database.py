@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
 import sqlite3
 import threading
@@ -16,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from mtc.engine.journal.locking import lock
 from mtc.engine.journal.records import Encoded
 from mtc.model.errors import JournalError
 
 FORMAT = 1
 PIECE_BYTES = 1 << 24  # SQLite takes at most 10**9 bytes in one value.
 _APPLICATION = int.from_bytes(b"mtcj")
-_LOCK_SECONDS = 1.0  # A writer that was just killed may not have let go yet.
 
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION};
@@ -61,9 +62,12 @@ class Database:
         self._lock = threading.RLock()
         with self._explained("opened"), contextlib.ExitStack() as undo:
             path.parent.mkdir(parents=True, exist_ok=True)
+            self._locked = undo.enter_context(path.open("ab", buffering=0))
+            lock(self._locked)
+            # SQLite must not see that lock, or it would never roll back after a crash.
             self._connection = sqlite3.connect(
-                path.absolute(),
-                timeout=_LOCK_SECONDS,
+                f"{path.absolute().as_uri()}?vfs=unix-none",
+                uri=True,
                 isolation_level=None,
                 check_same_thread=False,
             )
@@ -104,8 +108,7 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _CHECK_THE_PATH)
-            message = f"The journal {self.path} can't be {verb}: {error}. {remedy}"
+            message = f"The journal {self.path} can't be {verb}: {error}. {_remedy(error)}"
             raise JournalError(message) from error
 
     @contextlib.contextmanager
@@ -150,20 +153,33 @@ class Database:
         return encoded if (len(data), checksum.digest()) == (nbytes, expected) else None
 
     def close(self) -> None:
-        with self._lock, self._explained("closed"):
+        with self._lock, self._explained("closed"), self._locked:
             self._connection.close()
         _open.discard(self)
 
 
 _CHECK_THE_PATH = "Check that it is a file in a folder that you may write to."
 _MAKE_ROOM = "Make room on its disk and run the script again: what it holds already is safe."
-_REMEDIES = {
-    sqlite3.SQLITE_BUSY: "Another run is using it: wait for that one, or choose another file.",
+_NO_LOCKS = "Its file system has no locks: choose a file on another."
+_SYSTEM_REMEDIES = {
+    errno.EAGAIN: "Another run is using it: wait for that one, or choose another file.",
+    errno.ENOLCK: _NO_LOCKS,
+    errno.ENOSYS: _NO_LOCKS,
+    errno.ENOSPC: _MAKE_ROOM,
+    errno.EDQUOT: _MAKE_ROOM,
+}
+_SQLITE_REMEDIES = {
     sqlite3.SQLITE_FULL: _MAKE_ROOM,
-    sqlite3.SQLITE_IOERR: f"Its disk may be full, over quota or without locks. {_MAKE_ROOM}",
+    sqlite3.SQLITE_IOERR: f"Its disk may be full or over quota. {_MAKE_ROOM}",
     sqlite3.SQLITE_NOTADB: "It is not a journal: choose another file.",
     sqlite3.SQLITE_CORRUPT: "It is damaged: move it away to start afresh.",
 }
+
+
+def _remedy(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return _SYSTEM_REMEDIES.get(error.errno or 0, _CHECK_THE_PATH)
+    return _SQLITE_REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _CHECK_THE_PATH)
 
 
 def _checksum(encoded: Encoded) -> xxhash.xxh3_128:
@@ -188,6 +204,7 @@ def _abandon_in_child() -> None:
     """Closing the parent's connection here would roll back what the parent is writing."""
     for database in _open:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(database._connection))
+        database._locked.close()  # Or the lock would last as long as the child.
 
 
 os.register_at_fork(after_in_child=_abandon_in_child)

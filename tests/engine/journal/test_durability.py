@@ -122,6 +122,58 @@ def test_a_second_writer_is_refused_while_the_first_lives(run):
     assert run(lambda: negate(1)) == (-1, 1)
 
 
+def test_the_lock_survives_a_script_that_reads_its_own_journal(folder):
+    script = """
+        import sqlite3, mtc
+
+        try:
+            mtc.Engine(gpus=0, cpus=1, journal="run.journal").start().close()
+        except mtc.JournalError as error:
+            print(error)
+        try:
+            sqlite3.connect("run.journal", timeout=0).execute("SELECT * FROM runs")
+        except sqlite3.OperationalError as error:
+            print(error)
+    """
+    with mtc.Engine(gpus=0, cpus=1, journal="run.journal"):
+        Path("run.journal").read_bytes()
+        second_run, reader = run_script(folder, script)[0].splitlines()
+    assert "Another run is using it" in second_run and reader == "database is locked"
+
+
+def test_a_forked_child_that_lives_on_does_not_hold_the_lock(folder):
+    script = """
+        import os, mtc
+
+        reading, writing = os.pipe()
+        with mtc.Engine(gpus=0, cpus=1, journal="odd ?#%41.journal"):
+            if not os.fork():
+                os.close(writing)
+                os.read(reading, 1)
+                os._exit(0)
+        with mtc.Engine(gpus=0, cpus=1, journal="odd ?#%41.journal"):
+            print(os.path.getsize("odd ?#%41.journal") > 0)
+    """
+    assert run_script(folder, script)[0] == "True\n"
+
+
+def test_a_transaction_cut_short_by_a_kill_is_rolled_back(run, folder):
+    script = """
+        import os, sqlite3
+
+        database = sqlite3.connect("run.journal")
+        database.execute("PRAGMA cache_size = 1")
+        database.execute("DELETE FROM records")
+        database.execute("INSERT INTO pieces VALUES (0, 0, zeroblob(1000000))")
+        os._exit(0)
+    """
+    run(lambda: negate(1))
+    run_script(folder, script)
+    assert Path("run.journal").stat().st_size > 500_000
+    assert run(lambda: negate(1)) == (-1, 1)
+    assert Path("run.journal").stat().st_size < 500_000
+
+
 def test_a_forked_child_that_exits_leaves_the_journal_alone(folder):
     script = """
         import os, sys, mtc
