@@ -25,13 +25,14 @@ _DATA = (list, tuple, dict, set, deque, bytearray, SimpleNamespace, np.ndarray, 
 
 
 class Fixed:
-    """An argument captured by `partial`, with the futures inside it kept alive."""
+    """An argument captured by `partial`, with its paths, and its futures kept alive."""
 
-    __slots__ = ("cell", "futures")
+    __slots__ = ("cell", "futures", "paths")
 
-    def __init__(self, cell: Any, futures: list[Future]) -> None:
+    def __init__(self, cell: Any, futures: list[Future], paths: list[PurePath]) -> None:
         self.cell = cell
         self.futures = futures
+        self.paths = paths
 
 
 class Capture:
@@ -50,33 +51,41 @@ class Capture:
         """`key` names the argument. The caller keeps `value` alive until its call is added."""
         if type(value) is Fixed:
             if all(future._intake is intake for future in value.futures):
-                return value.cell
+                return _after_writers(value.cell, value.paths, intake)
             by_ref = {future._ref: future for future in value.futures}
             value = (
                 by_ref[value.cell.ref]
                 if type(value.cell) is Link
                 else unpack(value.cell, by_ref.get)
             )
-        return self._capture(value, key, intake, shared, [])
+        paths: list[PurePath] = []
+        return _after_writers(self._capture(value, key, intake, shared, [], paths), paths, intake)
 
     def result(self, value: Any, intake: Intake) -> Any:
         """The cell for what a flow returned."""
-        return value if type(value) in ATOMS else self._capture(value, None, intake, False, [])
+        return value if type(value) in ATOMS else self._capture(value, None, intake, False, [], [])
 
     def fix(self, value: Any, key: Any) -> Any:
         if type(value) in ATOMS:
             return value
         futures: list[Future] = []
-        return Fixed(self._capture(value, key, None, True, futures), futures)
+        paths: list[PurePath] = []
+        return Fixed(self._capture(value, key, None, True, futures, paths), futures, paths)
 
     def _capture(
-        self, value: Any, key: Any, intake: Intake | None, shared: bool, futures: list[Future]
+        self,
+        value: Any,
+        key: Any,
+        intake: Intake | None,
+        shared: bool,
+        futures: list[Future],
+        paths: list[PurePath],
     ) -> Any:
-        writing: list[Future] = []  # The commands that write the paths in the value.
+        """Adds what it finds in the value to `futures` and `paths`."""
 
         def attach(item: Any) -> Any:
-            if intake and intake.claims and key is not None and isinstance(item, PurePath):
-                writing.extend(writers(intake, item))
+            if isinstance(item, PurePath):
+                paths.append(item)
             if isinstance(item, Future | FutureArray):
                 if not _is_usable(item, intake):
                     return Inline(pack(item.result()))
@@ -98,8 +107,6 @@ class Capture:
         except Exception as error:
             what = "its result" if key is None else describe_argument(key)
             raise TypeError(f"{self._task_name}: {what} can't be pickled: {error}") from error
-        if writing:
-            cell = cell._replace(attached=(*cell.attached, *(Link(f._ref) for f in writing)))
         if type(cell) is Packed and not cell.attached:
             self._remember(key, value, cell)
         return cell
@@ -133,6 +140,13 @@ class Capture:
 
 def describe_argument(key: int | str) -> str:
     return f"argument '{key}'" if isinstance(key, str) else f"argument {key + 1}"
+
+
+def _after_writers(cell: Any, paths: list[PurePath], intake: Intake | None) -> Any:
+    """The cell, made to wait for the commands that write these paths."""
+    if paths and intake and (writing := writers(intake, paths)):
+        return cell._replace(attached=(*cell.attached, *(Link(each._ref) for each in writing)))
+    return cell
 
 
 def _is_data(item: Any) -> bool:

@@ -102,6 +102,13 @@ class TestCalls:
         shell("slow", 'sleep 0.2; printf new > "$1"')
         assert read(Path("slow")).result() == "new"
 
+    @pytest.mark.parametrize("kind", [mtc.task, mtc.flow])
+    def test_a_path_bound_with_partial_is_waited_for(self, kind):
+        Path("slow").write_text("old")
+        bound = kind(lambda path, n: path.read_text() * n).partial(path=Path("slow"))
+        shell("slow", 'sleep 0.2; printf new > "$1"')
+        assert mtc.gather([bound(1), *bound.map([2])]).result() == ["new", "newnew"]
+
     def test_rows_of_one_map_may_feed_each_other(self):
         Path("0").write_text("x")
         script = 'cat "$2" "$2" > "$1"'
