@@ -33,7 +33,7 @@ def _trace(text: str) -> Path:
 
 
 site = click.option("--site", metavar="SITE", help="A site's name or TOML file, or 'allocation'.")
-cpus = click.option("--cpus", type=click.IntRange(min=0), metavar="N", help="CPU workers.")
+cpus = click.option("--cpus", type=click.IntRange(min=1), metavar="N", help="CPU workers.")
 gpus = click.option(
     "--gpus",
     callback=_checked(_gpus),

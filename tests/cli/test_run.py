@@ -114,6 +114,7 @@ def test_exit_codes(script, body, code, message):
         (["--trace", "."], "it is a folder"),
         (["--gpus", "all"], "neither a count"),
         (["--cpus", "-1"], "--cpus"),
+        (["--cpus", "0"], "--cpus"),
     ],
 )
 def test_bad_flags_are_refused_before_the_script_runs(script, flags, message, tmp_path):
