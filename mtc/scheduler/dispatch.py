@@ -134,67 +134,72 @@ class Dispatcher:
         return None
 
     def _send_bundle(self, number: int, lane: Lane, model: str) -> bool:
-        graph, fleet = self._graph, self._fleet
-        if lane.verify and any(b.devices[0].model == model for b in self._half_placed):
+        """False if the lane must wait for this model."""
+        awaits_replica = lane.verify and any(b.devices[0].model == model for b in self._half_placed)
+        if awaits_replica or self._is_ahead(number):
             return False
-        if self._is_ahead(number):
-            return False
-        queue = graph.ready.queues[number]
-        profile = graph.calls.profile.item(queue.first)
-        some_device = next(iter(fleet.usable[model].values())).device
+        profile = self._graph.calls.profile.item(self._graph.ready.queues[number].first)
+        some_device = next(iter(self._fleet.usable[model].values())).device
         brief = self._costs.is_brief(some_device, profile) and not lane.runs_alone
         if (found := self._first_seat(lane, model, brief)) is None:
             return False
         seat, booking = found
-        device = seat.device
         checked = lane.verify is True or (
-            lane.verify == "sample" and self._health.owes_check(device.name)
+            lane.verify == "sample" and self._health.owes_check(seat.device.name)
         )
+        if (cut := self._cut(number, profile, seat, checked)) is None:
+            return False
+        if cut.count:
+            bundle = self._bundle(lane, cut)
+            bundle.checked, bundle.brief = checked, brief
+            self._place(bundle, seat, booking)
+        return True
+
+    def _cut(self, number: int, profile: int, seat: Seat, checked: bool) -> Cut | None:
+        """None if faster devices will finish sooner without this one."""
+        graph, fleet, costs, device = self._graph, self._fleet, self._costs, seat.device
+        lane, queue = graph.lanes[number], graph.ready.queues[number]
         replicas = 2 if lane.verify is True else 1
         rivals = {m: max(len(fleet.usable[m]) / replicas, 1) for m in fleet.models(*lane.kinds)}
         chained = graph.calls.chained.item(queue.first)
-        quota = self._costs.quota(device, profile, queue.count, rivals, chained, not seat.orders)
-        if not quota.seeds:
-            return False
-
-        shares = self._costs.shares(device)
-        if checked and lane.verify == "sample":
-            shares = shares * _SPOT_CHECK
+        seeds, depth = costs.quota(device, profile, queue.count, rivals, chained, not seat.orders)
+        if not seeds:
+            return None
+        shares = costs.shares(device) * (_SPOT_CHECK if checked and lane.verify == "sample" else 1)
         cut = Cut(graph, number, next(self._numbers), shares)
         most = 1 if lane.family == "command" else lane.isolate or 2**31
-        cut.seed(min(quota.seeds, most))
+        cut.seed(min(seeds, most))
         if not cut.count:
-            return True
-        depth = quota.depth
-        if lane.family == "function" and not checked and self._costs.is_bulky(device, profile):
+            return cut
+        if lane.family == "function" and not checked and costs.is_bulky(device, profile):
             # Its time is mostly that of freezing results, which a chain in one bundle is spared.
             cut.make_room(_BULKY_DEPTH)
             depth = max(depth, _BULKY_DEPTH)
-        reach = min(cut.count * min(depth, self._reach.get(lane, math.inf)), most)
         seeds_weight = cut.weight
-        cut.grow(int(reach), fleet.has_idle(model, besides=1 + checked))
+        reach = min(cut.count * min(depth, self._reach.get(lane, math.inf)), most)
+        cut.grow(int(reach), fleet.has_idle(device.model, besides=1 + checked))
         if chained:
-            self._costs.grew(profile, cut.weight / seeds_weight * (2 if cut.weight >= 1 else 1))
+            costs.grew(profile, cut.weight / seeds_weight * (2 if cut.weight >= 1 else 1))
+        return cut
 
-        bundle = self._bundle(lane, cut)
-        verifies = {batch.task.verify(self._settings.verify) for batch in bundle.batches}
-        mixed = len({batch.task.family for batch in bundle.batches}) > 1 or len(verifies) > 1
-        mixed = mixed and device.kind == "gpu"
-        bundle.checked = checked or (mixed and any(verifies))
-        bundle.brief = brief
+    def _place(self, bundle: Bundle, seat: Seat, booking: Booking) -> None:
+        lane, device, default = bundle.lane, seat.device, self._settings.verify
+        styles = {(batch.task.family, batch.task.verify(default)) for batch in bundle.batches}
+        mixed = len(styles) > 1 and device.kind == "gpu"
+        bundle.checked |= mixed and any(verify for _, verify in styles)
         if lane.verify == "sample":
-            self._health.sampled(device.name, cut.count, bundle.checked)
+            self._health.sampled(device.name, len(bundle.ids), bundle.checked)
+        replicas = [Replica(0, True)]
         if bundle.checked:
             second = Replica(1, lane.by_value or lane.disputed_on is not None)
             # An unverified function runs once, so its device must count the votes on its inputs.
-            if mixed or not fleet.others_exist(model, [device.name]):
-                self._order(bundle, seat, booking, (Replica(0, True), second))
-                return True
-            bundle.unplaced.append(second)
-            self._half_placed.append(bundle)
-        self._order(bundle, seat, booking, (Replica(0, True),))
+            if mixed or not self._fleet.others_exist(device.model, [device.name]):
+                replicas.append(second)
+            else:
+                bundle.unplaced.append(second)
+                self._half_placed.append(bundle)
+        self._order(bundle, seat, booking, tuple(replicas))
         self._place_second_replicas()
-        return True
 
     def _place_second_replicas(self) -> None:
         for bundle in self._half_placed[:]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,25 +101,12 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
         np.logical_or.reduceat(waiting[order], firsts),
         by_row([x.grid for x in geometry.launching])[leaders],
     )
-    shapes, found = geometry.shapes, zip(*(column.tolist() for column in columns), strict=True)
-    return [
-        [
-            (
-                index,
-                _checked(
-                    first,
-                    calls,
-                    blocks,
-                    shapes[block],
-                    nbytes,
-                    waits,
-                    shapes[grid] if unfusable[index] else None,
-                ),
-            )
-            for _, index, first, calls, blocks, block, nbytes, waits, grid in launches
-        ]
-        for _, launches in itertools.groupby(found, key=lambda launch: launch[0])
-    ]
+    phases: list[Phase] = [[] for _ in range(phase.max() + 1)]
+    for row in zip(*(column.tolist() for column in columns), strict=True):
+        number, index, first, calls, blocks, block, nbytes, waits, grid = row
+        block, grid = geometry.shapes[block], geometry.shapes[grid] if unfusable[index] else None
+        phases[number].append((index, _checked(first, calls, blocks, block, nbytes, waits, grid)))
+    return phases
 
 
 def _ranks(leg: Leg) -> Ints:

@@ -44,6 +44,17 @@ class PartPlan:
     def count(self) -> int:
         return self.bound.part.count
 
+    def memory(self) -> int:
+        """The bytes that grow with its calls: their buffers, and inputs that aren't shared."""
+        inputs = [
+            self.nbytes[number]
+            for number, binding in enumerate(self.bound.bindings)
+            if self.bound.kernel.roles[number] == "input"
+            and binding.producers is None
+            and not isinstance(binding.operands, int)
+        ]
+        return sum(series.total(each, self.count) for each in (*self.room.values(), *inputs))
+
 
 class Plan:
     """If `errors` isn't empty, the leg must be planned again without those rows."""

@@ -12,12 +12,12 @@ import numpy as np
 from mtc.devices.backend import Backend, Event, Loaded, Stream, drain
 from mtc.model.errors import CompileError, DeviceFault
 from mtc.model.indexing import NO_IDS, Array, ints, run_of
-from mtc.model.messages import Replica, Results, keep_rows
+from mtc.model.messages import Replica, keep_rows
 from mtc.node.job import Job, Spoiled
-from mtc.node.kernels import series
 from mtc.node.kernels.inputs import SharedArrays
 from mtc.node.kernels.plan import Plan
-from mtc.node.kernels.replica import ReplicaRun
+from mtc.node.kernels.readout import Damage
+from mtc.node.kernels.replica import PHASES, ReplicaRun
 from mtc.node.legs import Leg, Part
 from mtc.node.progress import NO_CALL, SOME_CALL
 
@@ -48,26 +48,21 @@ class KernelRunner:
         job.progress.call = NO_CALL
         finished = time.time()
         self._measure(job, replicas, marks[0], slot, finished)
-        if damage := [found for replica in replicas for found in replica.damage()]:
+        if damage := [found for replica in replicas for found in replica.readout.damage()]:
             self._shared.clear()
             self._offenders.update(part.task.identity for part in plan.leg.parts)
             self._accuse(job, plan.leg, damage)
             return
         failed = self._fail_raised(job, plan.leg, replicas)
         for run, replica in zip(job.runs, replicas, strict=False):
-            ended = replica.times()[1] != 0
+            ended = replica.readout.ended != 0
             ended[failed] = False
             ran = run_of(np.flatnonzero(ended))
-            ids = plan.leg.ids[ran]
-            run.ids.append(ids)
+            run.ids.append(ids := plan.leg.ids[ran])
             if job.order.checked:
-                run.checksums.append(
-                    replica.checksums()[ran] if plan.leg.verified else np.zeros(len(ids), np.uint64)
-                )
-            outputs: Results = list(replica.outputs())
-            run.values += (
-                outputs if len(ids) == plan.leg.count else keep_rows(outputs, np.sort(ids))
-            )
+                run.checksums.append(replica.readout.checksums()[ran])
+            results = replica.packer.results() if replica.packer else []
+            run.values += results if ended.all() else keep_rows(results, np.sort(ids))
             job.timing.injected += int(np.count_nonzero(replica.flipped[ran]))
 
     def _plan(self, job: Job, leg: Leg | None) -> Plan | None:
@@ -134,54 +129,41 @@ class KernelRunner:
         return replicas, slot, marks
 
     def _replica(self, job: Job, plan: Plan, replica: Replica, apart: bool) -> ReplicaRun:
-        run = ReplicaRun(
+        parts = plan.leg.parts
+        return ReplicaRun(
             plan,
             self._backend,
             replica.number,
-            checked=plan.leg.verified,
+            quiet=[1 if replica.number else job.tries(part.ids) for part in parts],
+            flips=[job.flips(part.ids, replica.number, apart) for part in parts],
             returns_values=replica.returns_values or (job.several_legs and len(job.runs) == 1),
             stays_on_device=job.stays_on_device,
         )
-        parts = plan.leg.parts
-        quiet = [1 if replica.number else job.tries(part.ids) for part in parts]
-        run.prepare(quiet, [job.flips(part.ids, replica.number, apart) for part in parts])
-        return run
 
     def _measure(
         self, job: Job, replicas: list[ReplicaRun], marks: list[Event], slot: int, finished: float
     ) -> None:
         steps = [later.since(earlier) for earlier, later in itertools.pairwise(marks)]
         turns = 1 if self._backend.overlaps else len(replicas)
-        for phase, seconds in zip(
-            ("transfer", "check", "kernel", "check", "transfer"), steps, strict=True
-        ):
+        for phase, seconds in zip(PHASES, steps, strict=True):
             job.spend(phase, seconds * turns)
         plan = replicas[0].plan
         launches = np.bincount([index for phase in plan.phases for index, _ in phase]).tolist()
         for replica in replicas:
-            started, ended = replica.times()
+            started, ended = replica.readout.started, replica.readout.ended
             # The two clocks are closest in the run that was noticed soonest after its end.
             self._clock_offset = min(self._clock_offset, finished - ended.max() / 1e9)
-            job.timing.bytes_in += replica.copied[0]
-            job.timing.bytes_out += replica.copied[1]
+            job.timing.bytes_in += replica.bytes_in
+            job.timing.bytes_out += replica.bytes_out
             for part, count in zip(plan.parts, launches, strict=True):
                 rows = part.bound.part.rows
-                own = sum(series.total(room, part.count) for room in part.room.values())
-                varying = (
-                    part.nbytes[number]
-                    for number, binding in enumerate(part.bound.bindings)
-                    if number in part.nbytes
-                    and number not in part.room
-                    and binding.producers is None
-                    and not isinstance(binding.operands, int)
-                )
                 job.record(
                     part.bound.part,
                     started[rows],
                     ended[rows],
                     self._clock_offset,
                     filling=part.filling,
-                    nbytes=own + sum(series.total(nbytes, part.count) for nbytes in varying),
+                    nbytes=part.memory(),
                     slot=slot,
                     replica=replica.number,
                     launches=count,
@@ -190,7 +172,7 @@ class KernelRunner:
     @staticmethod
     def _fail_raised(job: Job, leg: Leg, replicas: list[ReplicaRun]) -> Array:
         """Fail the calls that raised in every replica. Returns their rows."""
-        first, last = replicas[0].raised(), replicas[-1].raised()
+        first, last = replicas[0].readout.raised(), replicas[-1].readout.raised()
         if not (rows := [row for row in first if row in last]):
             return NO_IDS
         error = functools.cache(lambda part, code: leg.parts[part].code.program.jit.error(code))
@@ -199,10 +181,10 @@ class KernelRunner:
         return ints(rows)
 
     @staticmethod
-    def _accuse(job: Job, leg: Leg, damage: list[tuple[int, str]]) -> None:
-        if job.count == 1 and (job.order.isolated or damage[0][0] >= 0):
+    def _accuse(job: Job, leg: Leg, damage: list[Damage]) -> None:
+        if job.count == 1 and (job.order.isolated or damage[0].row >= 0):
             described = leg.parts[0].batches[0].describe(leg.ids.item())
-            job.fail({leg.ids.item(): DeviceFault(f"{described} {damage[0][1]}")})
+            job.fail({leg.ids.item(): DeviceFault(f"{described} {damage[0].what}")})
             return
         rows: Array = ints([row for row, _ in damage if row >= 0])
         # A write before a buffer's start damages a neighbour's guard.
