@@ -134,8 +134,6 @@ class CommandTask(TaskBase):
         self._function = function
         self._parameters = [parameter.name for parameter in plain.inputs]
         self._fixed: dict[str, Any] = {}
-        self._place = FunctionTask(_place, "builtin", {})
-        self._place._kind = future_kind(self.name)
         self._configure(options)
 
     def _configure(self, options: dict[str, Any]) -> None:
@@ -145,6 +143,9 @@ class CommandTask(TaskBase):
         shared = {name: value for name, value in options.items() if name not in _SETTINGS}
         recipe = self._recipe(settings)
         self.output_names = recipe.outputs
+        self._place = FunctionTask(_place, "builtin", {})
+        # Several outputs are picked by name from their tuple. A lone one is the whole value.
+        self._place._kind = future_kind(self.name, recipe.outputs * (len(recipe.outputs) == 1))
         if shared.get("tolerance") is not None or shared.get("on") not in (None, "cpu"):
             raise ValueError(f"{self.name}: a command takes no tolerance or on; for GPUs, gpus=")
         if shared.get("verify") and not recipe.outputs:

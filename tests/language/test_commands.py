@@ -66,6 +66,12 @@ class TestCalls:
         assert read(both["second"]).result() == both.result().second.read_text()
         assert mtc.command(lambda: ["true"])().result() is None
 
+    def test_a_lone_output_may_be_picked_by_name(self, folder):
+        assert upper(echo("a")["text"]).result().read_text() == "HELLO"
+        picked = echo.map(["b", "c"])["text"]
+        assert picked.result() == [folder / "b.txt", folder / "c.txt"]
+        assert read.map(picked).result() == ["hello", "hello"]
+
     def test_map_partial_and_options(self):
         paths = echo.partial(word=7).map(range(3)).result()
         assert [(path.name, path.read_text()) for path in paths] == [
