@@ -23,10 +23,11 @@ extern "C" void run(const float* rates, long count, int steps, float* all) {{
 
 
 def tiny_calls(cores):
+    def submit():
+        futures = [pool.submit(workloads.tiny, x) for x in range(10_000)]
+        return [future.result() for future in futures]
+
     with ProcessPoolExecutor(cores) as pool:
-        submit = lambda: [
-            f.result() for f in [pool.submit(workloads.tiny, x) for x in range(10_000)]
-        ]
         theirs, expected = rate(10_000, submit)
     tiny = mtc.kernel(workloads.TINY, block=1, out={"y": ()})
     with mtc.Engine(gpus=0, progress=False):

@@ -4,7 +4,8 @@ import numpy as np
 
 # One block of 128 threads prices an Asian option. On an H100 it takes about 40 us at 256 steps.
 OPTION = r"""
-extern "C" __global__ void option(float strike, float volatility, int seed, int steps, float* price) {
+extern "C" __global__ void option(float strike, float volatility, int seed, int steps,
+                                  float* price) {
   __shared__ float payoffs[128];
   unsigned state = 2654435761u * (seed * 128 + threadIdx.x + 1);
   float level = 100, sum = 0, dt = 1.0f / steps;
@@ -35,7 +36,8 @@ extern "C" __global__ void fused(const float* strike, float volatility, int step
 )
 
 SMOOTH = r"""
-extern "C" __global__ void smooth(const float* left, const float* here, const float* right, float* y) {
+extern "C" __global__ void smooth(const float* left, const float* here, const float* right,
+                                  float* y) {
   int i = threadIdx.x;
   y[i] = 0.25f * left[i] + 0.5f * here[i] + 0.25f * right[i] + 1;
 }"""
