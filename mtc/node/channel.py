@@ -43,7 +43,7 @@ def encode(message: Any) -> tuple[list[Any], list[Blob]]:
     pickler = pickle.Pickler(file, 5, buffer_callback=stays_inline)
     pickler.dispatch_table = {**copyreg.dispatch_table, Blob: lend, np.ndarray: _small_array}
     pickler.dump(message)
-    frames[0] = file.getbuffer()
+    frames[0] = file.getvalue()
     return frames, lent
 
 
