@@ -17,6 +17,7 @@ class TaskStatus(TypedDict):
     calls: int
     done: int
     failed: int
+    cancelled: int
     rate: float
     seconds_left: float | None
 
@@ -70,12 +71,14 @@ class Gauge:
         calls: Counter[str] = Counter()
         done: Counter[str] = Counter()
         failed: Counter[str] = Counter()
+        cancelled: Counter[str] = Counter()
         first: dict[str, float] = {}
         last: dict[str, float] = {}
         for (name, _), account in self._ledger.labels.items():
             calls[name] += int(account.calls)
             done[name] += int(account.settled)
             failed[name] += int(account.outcomes.get("failed", 0))
+            cancelled[name] += int(account.outcomes.get("cancelled", 0))
             first[name] = min(first.get(name, now), account.first)
             last[name] = max(last.get(name, 0.0), account.last)
         latest = self._reading(now)
@@ -95,6 +98,7 @@ class Gauge:
                     calls=total,
                     done=done[name],
                     failed=failed[name],
+                    cancelled=cancelled[name],
                     rate=speed,
                     seconds_left=left / speed if speed else None,
                 )
@@ -159,9 +163,10 @@ def foremost(tasks: list[TaskStatus], limit: int) -> list[TaskStatus]:
 def figures(task: TaskStatus) -> list[str]:
     """The count, the rate, the time left and the failures, each empty if it has nothing to say."""
     left = task["seconds_left"]
+    lost = {"failed": task["failed"], "cancelled": task["cancelled"]}
     return [
         f"{task['done']:,}/{task['calls']:,}",
         rate(task["rate"]) if task["rate"] else "",
         f"{duration(max(round(left), 1))} left" if left else "",
-        f"{task['failed']:,} failed" if task["failed"] else "",
+        ", ".join(f"{count:,} {how}" for how, count in lost.items() if count),
     ]

@@ -43,7 +43,8 @@ def test_a_viewer_learns_why_calls_wait(run):
     assert pid == status["pid"] == os.getpid()
     assert status["waiting"] == {"a free GPU": 30, "the results of other calls": 40}
     assert status["tasks"] == [
-        {"name": "f", "calls": 100, "done": 20, "failed": 0, "rate": 10, "seconds_left": 8}
+        {"name": "f", "calls": 100, "done": 20, "failed": 0, "cancelled": 0}
+        | {"rate": 10, "seconds_left": 8}
     ]
     view = " ".join(plain(dashboard(status)).split())
     assert "30 for a free GPU" in view

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from tests.measure.scripted import Script, order
+from mtc.model.records import Settlement
+from tests.measure.scripted import EPOCH, Script, order
 
 
 class Terminal(io.StringIO):
@@ -70,6 +71,16 @@ def test_progress_that_was_asked_for_shows_from_the_start(capsys):
         "mtc: 0 s: price 0/100",
         "mtc: 1 s: price 100/100, 100/s",
     ]
+
+
+def test_cancelled_calls_do_not_pass_for_finished_ones(capsys):
+    run = Script(progress=True)
+    share = run.submit("price", 40, at=0)
+    run.tick(0)
+    run.record(Settlement(share.label, "cancelled", 40, EPOCH + 1))
+    run.tick(1)
+    run.recorder.close()
+    assert "price 40/40, 40 cancelled" in capsys.readouterr().err
 
 
 def test_a_terminal_gets_bars_only_after_a_while_and_is_left_clean(terminal):
