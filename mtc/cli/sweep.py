@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import itertools
 import json
@@ -10,7 +11,7 @@ import shutil
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -108,7 +109,7 @@ def command(
 
     # A folder's parts are its own journal.
     journal = None if no_resume or to_folder else path.with_name(f".{path.stem}.journal")
-    with mtc.Engine(journal=journal, **settings) as engine:
+    with _engine(journal, report, settings) as engine:
         if to_folder:
             failed = parts.run_to_folder(task, matched, path)
         else:
@@ -125,6 +126,29 @@ def command(
     if drawing and failed < len(matched):
         drawing.save(results, results.columns[len(matched.frame.columns) : -1])
     sys.exit(TASK_FAILED if failed else 0)
+
+
+@contextlib.contextmanager
+def _engine(
+    journal: Path | None, report: Path | None, settings: dict[str, Any]
+) -> Iterator[mtc.Engine]:
+    """A run that ends early still gets its report. One that never began leaves no journal."""
+    fresh = journal is not None and not journal.exists()
+    try:
+        engine = mtc.Engine(journal=journal, **settings).start()
+    except mtc.SiteError:
+        if journal and fresh:
+            journal.unlink(missing_ok=True)
+        raise
+    try:
+        with engine:
+            yield engine
+    except BaseException:
+        if report:
+            engine.report().save(report)
+        if journal:
+            click.echo("The same command goes on from the calls that have finished.", err=True)
+        raise
 
 
 def _check_output(path: Path, params: str | None) -> None:
@@ -220,7 +244,7 @@ def _summarise(rows: int, failed: int, restored: int, path: Path, as_json: bool)
         summary = {"rows": rows, "failed": failed, "restored": restored, "output": str(path)}
         click.echo(json.dumps(summary))
         return
-    resumed = f", {restored:,} calls taken from the interrupted run" if restored else ""
+    resumed = f", {restored:,} calls taken from the earlier run" if restored else ""
     click.echo(f"Wrote {rows:,} row{'s' * (rows != 1)} to {path}{resumed}.")
     if failed:
         click.echo(f"{failed:,} failed: see the error column. The same command tries those again.")

@@ -92,7 +92,7 @@ def test_bad_usage_exits_with_2_before_any_work(tmp_path, line, message):
     ("output", "stop"), [("out.parquet", signal.SIGINT), ("out/", signal.SIGKILL)]
 )
 def test_an_interrupted_sweep_resumes(tmp_path, output, stop):
-    line = f"model.py:slow --grid x=0:29:30 -o {output} --cpus 1"
+    line = f"model.py:slow --grid x=0:29:30 -o {output} --cpus 1 --report r.json"
     log = tmp_path / "calls"
     log.touch()
     with subprocess.Popen([*SWEEP, *line.split()]) as first:
@@ -100,6 +100,13 @@ def test_an_interrupted_sweep_resumes(tmp_path, output, stop):
             time.sleep(0.02)
         first.send_signal(stop)
     assert first.returncode == (130 if stop == signal.SIGINT else -stop)
+    if stop == signal.SIGINT:
+        assert json.loads((tmp_path / "r.json").read_text())["cancelled"] > 0
     assert sweep(line).returncode == 0
     assert pd.read_parquet(output).result.tolist() == [x * x for x in range(30)]
     assert log.read_text().split().count("0") == 1
+
+
+def test_a_bad_site_leaves_nothing_behind(tmp_path):
+    assert sweep("model.py:invert --grid x=1,2 -o out.csv --site nowhere").returncode == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["model.py"]
