@@ -16,6 +16,7 @@ import numpy as np
 from mtc.adapters.callables import Caller, as_task
 from mtc.engine.engine import Engine, current_engine
 from mtc.engine.loop import Loop
+from mtc.engine.signals import interruptibly
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.model.indexing import ints, join
@@ -45,14 +46,24 @@ class StandardFuture(concurrent.futures.Future[Any]):
         return call < graph.end and not graph.calls.lane[call] and not source.cancelled()
 
     def result(self, timeout: float | None = None) -> Any:
-        if self._source is not None:
-            self._loop.about_to_block()
-        return super().result(timeout)
+        self._wait(timeout)
+        return super().result(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if self._source is not None:
+        self._wait(timeout)
+        return super().exception(0)
+
+    def _wait(self, timeout: float | None) -> None:
+        if not self.done():
             self._loop.about_to_block()
-        return super().exception(timeout)
+            interruptibly(self._ends_within, timeout)
+
+    def _ends_within(self, seconds: float) -> bool:
+        try:
+            super().exception(seconds)
+        except TimeoutError:
+            return False
+        return True
 
     def _settle(self) -> None:
         """Take over the call's outcome, which frees the engine's copy."""
@@ -187,7 +198,7 @@ class Executor(concurrent.futures.Executor):
                 for rows in self._maps.copy():
                     loop.wait(rows._ids, None)
             else:
-                self._drained.wait()
+                interruptibly(self._drained.wait, None)
 
     def __exit__(
         self,

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import signal
 import sys
 import threading
+import time
+from collections.abc import Callable
 from typing import Any
+
+_LONGEST_SLEEP_SECONDS = 0.2
 
 terminated = threading.Event()
 
@@ -35,6 +40,19 @@ def catch_terminate() -> None:
 
 def release_terminate() -> None:
     _swap(_on_terminate, signal.SIG_DFL)
+
+
+def interruptibly(wait: Callable[[float], bool], timeout: float | None) -> bool:
+    """Call `wait` with short limits until it gives True, or the time is up.
+
+    A signal that comes just before a lock's wait, or goes to another thread, doesn't end that wait.
+    """
+    left = math.inf if timeout is None else max(timeout, 0)
+    deadline = time.monotonic() + left
+    while not wait(min(left, _LONGEST_SLEEP_SECONDS)):
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+    return True
 
 
 def exit_with(code: int) -> None:

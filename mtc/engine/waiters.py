@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtc.engine.signals import interruptibly
 from mtc.model.indexing import Ints
 from mtc.scheduler.store import Store
 
@@ -28,8 +29,7 @@ class Gate:
 
     def wait(self, timeout: float | None) -> bool:
         try:
-            limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
-            return self._lock.acquire(timeout=limit)
+            return interruptibly(lambda limit: self._lock.acquire(timeout=limit), timeout)
         finally:
             self.abandoned = True
 

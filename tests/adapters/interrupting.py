@@ -1,4 +1,5 @@
 import signal
+import time
 
 from tests.scripts import start_script
 
@@ -8,6 +9,7 @@ def errors_after_ctrl_c(folder, script):
     with start_script(folder, script) as process:
         try:
             process.stdout.readline()
+            time.sleep(0.5)  # Parsl's own wait can miss a signal that comes just as it begins.
             process.send_signal(signal.SIGINT)
             return process.communicate(timeout=30)[1]
         finally:
