@@ -43,7 +43,7 @@ class Stream(CpuStream):
         self.launch = build(compiler.EMPTY_PROGRAM, sweeper("gpu"), call)
 
     def sweep(self, spans, count, most_pieces):
-        self.launch(min(most_pieces, 2), count, 1, 64, 1, 1, 0, spans)
+        self.launch(count, min(most_pieces, 2), 1, 64, 1, 1, 0, spans)
 
 
 class Kernel:

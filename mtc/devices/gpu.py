@@ -73,7 +73,7 @@ class GpuStream:
 
     def sweep(self, spans: int, count: int, most_pieces: int) -> None:
         blocks = min(-(-most_pieces * 32 // _SWEEP_THREADS), _MOST_SWEEP_BLOCKS)
-        self._gpu.sweep((blocks, count), (_SWEEP_THREADS,), (spans,), 0, self.stream)
+        self._gpu.sweep((count, blocks), (_SWEEP_THREADS,), (spans,), 0, self.stream)
 
     def mark(self) -> GpuEvent:
         return GpuEvent(self.stream)

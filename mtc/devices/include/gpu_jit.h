@@ -14,9 +14,14 @@ MTC_INLINE u64 now() {
 MTC_INLINE bool is_ready(const Part& part, i64 row) {
   for (i64 index = 0; index < part.wait_count; ++index) {
     i64 producer = part.waits[index][row];
-    unsigned seen = DONE;
-    if (producer >= 0)
-      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(part.finished + producer) : "memory");
+    if (producer < 0) continue;
+    unsigned seen;
+#if __CUDA_ARCH__ < 700
+    seen = *(const volatile unsigned*)(part.finished + producer);
+    __threadfence();
+#else
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(part.finished + producer) : "memory");
+#endif
     if (seen != DONE) return false;
   }
   return true;

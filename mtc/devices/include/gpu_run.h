@@ -30,6 +30,9 @@ MTC_INLINE void await(const unsigned* finished, unsigned least) {
   do {
 #ifdef __HIPCC_RTC__
     seen = __atomic_load_n(finished, __ATOMIC_ACQUIRE);
+#elif __CUDA_ARCH__ < 700
+    seen = *(const volatile unsigned*)finished;
+    __threadfence();
 #else
     asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
 #endif
