@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import sys
@@ -20,6 +21,7 @@ MOST_LISTED_FILES = 10_000
 ABSENT = "absent"
 _LONGEST_PATH = 4096
 _SETTLED_NANOSECONDS = 2 * 10**9  # A file this old can't change again without a new timestamp.
+_MOST_LOOKS = 256  # Beyond this many names, one listing is cheaper than a look for each.
 _MOST_CACHED = 1 << 16
 _LISTING_SHARE = 20  # Folders are listed again in at most this part of the time: 1 in 20.
 
@@ -52,12 +54,21 @@ Survey: TypeAlias = dict[Mention, Sighting]  # Taken before calls run.
 
 
 def may_name_file(text: str) -> bool:
-    """Whether it has a slash or a suffix. Other text isn't worth a look at the disk."""
+    """Whether it has a slash or a suffix. Other text needs `bare_file_names`."""
     if len(text) >= _LONGEST_PATH or ("." not in text and "/" not in text) or "\n" in text:
         return False
     stem, _, suffix = text.rpartition(".")
     is_number = suffix[:1].isdigit() and stem.lstrip("-").isdigit()
     return "/" in text or (suffix.isalnum() and not is_number)
+
+
+def bare_file_names(items: Iterable[object]) -> set[str]:
+    """Those of these arguments that name a file in the working directory, such as "POSCAR"."""
+    words = {item for item in items if type(item) is str}
+    if len(words) > _MOST_LOOKS:
+        with contextlib.suppress(OSError):  # A folder that can't be listed may still be searched.
+            words.intersection_update(os.listdir())
+    return {word for word in words if "/" not in word and os.path.isfile(word)}
 
 
 class Files:

@@ -165,7 +165,7 @@ class Journal:
         if not isinstance(values, Objects):
             return {}
         kinds = set(map(type, values.items))
-        mentions = text_mentions(values.items) if str in kinds else {}
+        mentions = text_mentions(values.items, bare=False) if str in kinds else {}
         for row, item in enumerate(values.items if Packed in kinds else ()):
             if type(item) is Packed and type(item.data) is bytes and b"pathlib" in item.data:
                 mentions[row] = self._keys.fingerprint(item).files

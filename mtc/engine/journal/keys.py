@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from mtc.engine.journal.files import Mention, may_name_file
+from mtc.engine.journal.files import Mention, bare_file_names, may_name_file
 from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name
 from mtc.model.arrays import Arrays, Snapshot, host_bytes, raw_bytes
 from mtc.model.batch import Batch, Column, Constant
@@ -259,11 +259,12 @@ def values_of(known: Known, calls: Ints) -> Iterator[tuple[Rows, Values]]:
         yield rows, values[run_of(slots) if rising else slots]
 
 
-def text_mentions(items: Sequence[Any]) -> dict[int, frozenset[Mention]]:
+def text_mentions(items: Sequence[Any], bare: bool = True) -> dict[int, frozenset[Mention]]:
+    names = bare_file_names(items) if bare else ()
     return {
         row: frozenset([Mention(item, "text")])
         for row, item in enumerate(items)
-        if type(item) is str and may_name_file(item)
+        if type(item) is str and (item in names or may_name_file(item))
     }
 
 

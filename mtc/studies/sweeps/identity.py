@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from mtc.engine.journal.files import Condition, Files, Mention, Survey
+from mtc.engine.journal.files import Condition, Files, Mention, Survey, bare_file_names
 from mtc.engine.journal.fingerprints import Walk, fingerprint
 from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Fixed
@@ -79,11 +79,15 @@ class InputFiles:
         return {mention: self._files.sight(mention) for mention in self._mentions(rows)}
 
     def note(self, succeeded: np.ndarray, before: Survey) -> None:
-        found = (self._files.condition(each, before[each]) for each in self._mentions(succeeded))
+        mentions = self._mentions(succeeded)
+        found = (self._files.condition(each, before[each]) for each in mentions if each in before)
         if lines := [json.dumps(condition) + "\n" for condition in found if condition]:
             with self._record.open("a") as record:
                 record.writelines(lines)
 
     def _mentions(self, rows: np.ndarray) -> frozenset[Mention]:
+        if not len(rows):
+            return frozenset()
         cells = [values[rows].tolist() for values in self._columns]
-        return self._shared | Walk({}).result(cells).files if len(rows) else frozenset()
+        bare = {Mention(name, "text") for column in cells for name in bare_file_names(column)}
+        return self._shared | Walk({}).result(cells).files | bare

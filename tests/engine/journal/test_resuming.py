@@ -161,6 +161,15 @@ def test_a_kernel_with_device_state_always_runs(run):
     assert [run(count), run(count)] == [(1, 0), (1, 0)]
 
 
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_file_named_by_a_bare_word_is_an_input(run, folder, others):
+    size = mtc.task(lambda name: os.path.getsize(name) if name == "POSCAR" else 0)
+    names = ["POSCAR", *(f"word{number}" for number in range(others))]
+    for text, restored in [("a", 0), ("a", others + 1), ("ab", others)]:
+        (folder / "POSCAR").write_text(text)
+        assert run(lambda: size.map(names)) == ([len(text)] + [0] * others, restored)
+
+
 def test_values_of_every_kind_come_back(run):
     big = np.arange(5_000_000.0)  # Over two pieces.
     values = [None, 2**80, -0.0, "\udc80é", b"\0" * 2**20, np.float16(2), {1: (2, {3})}, big, [big]]

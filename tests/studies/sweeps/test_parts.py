@@ -114,6 +114,16 @@ def test_a_changed_input_file_is_noticed_unless_its_row_had_failed(tmp_path):
         mtc.sweep(read, table, to=tmp_path / "out")
 
 
+def test_an_input_named_by_a_bare_word_is_watched_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    size, table = mtc.task(lambda name: os.path.getsize(name)), mtc.grid(name=["POSCAR"])
+    Path("POSCAR").write_text("a")
+    mtc.sweep(size, table, to="out")
+    Path("POSCAR").write_text("ab")
+    with pytest.raises(mtc.TableError, match="POSCAR has changed"):
+        mtc.sweep(size, table, to="out")
+
+
 def variants(kind, number):
     def add(x: int, y: int = 0):
         return x + y
