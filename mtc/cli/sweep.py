@@ -100,7 +100,8 @@ def command(
     if not to_folder:
         _check_output(path, params)
     tables: list[Any] = [reading.TableFile(params, sheet, decimal, encoding)] if params else []
-    task = _load_task(target)
+    with _output_aside(as_json):
+        task = _load_task(target)
     matched = _match(task, [*tables, *map(specs.parse_axis, axes)], seed)
     if not to_folder:
         writing.check_format(path, len(matched))
@@ -109,7 +110,7 @@ def command(
 
     # A folder's parts are its own journal.
     journal = None if no_resume or to_folder else path.with_name(f".{path.stem}.journal")
-    with _engine(journal, report, settings) as engine:
+    with _output_aside(as_json), _engine(journal, report, settings) as engine:
         if to_folder:
             failed = parts.run_to_folder(task, matched, path)
         else:
@@ -126,6 +127,11 @@ def command(
     if drawing and failed < len(matched):
         drawing.save(results, results.columns[len(matched.frame.columns) : -1])
     sys.exit(TASK_FAILED if failed else 0)
+
+
+def _output_aside(as_json: bool) -> contextlib.AbstractContextManager[Any]:
+    """What the script and its tasks print must not spoil the JSON."""
+    return contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -110,3 +110,10 @@ def test_an_interrupted_sweep_resumes(tmp_path, output, stop):
 def test_a_bad_site_leaves_nothing_behind(tmp_path):
     assert sweep("model.py:invert --grid x=1,2 -o out.csv --site nowhere").returncode == 2
     assert [path.name for path in tmp_path.iterdir()] == ["model.py"]
+
+
+def test_what_tasks_print_stays_out_of_the_json(tmp_path):
+    (tmp_path / "loud.py").write_text("print('loading')\ndef say(x): print('called')")
+    done = sweep("loud.py:say --grid x=1,2 -o out.csv --json --cpus 1")
+    assert json.loads(done.stdout)["rows"] == 2
+    assert done.stderr.count("called") == 2 and "loading" in done.stderr
