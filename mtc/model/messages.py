@@ -8,26 +8,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
 from mtc.model.batch import Batch
 from mtc.model.faults import Faults
-from mtc.model.indexing import NO_IDS, Array, Ints, locate, run_of
+from mtc.model.indexing import NO_IDS, Array, Ints
+from mtc.model.results import Results
 from mtc.model.task import Verify
-from mtc.model.values import Failure, Values
+from mtc.model.values import Failure
 
 Kind: TypeAlias = Literal["cpu", "gpu"]
-Results: TypeAlias = list[tuple[Ints, Values]]  # Call ids, and their values row by row.
+
 
 # Stand-ins for a device, in orders that the driver carries out itself.
 DRIVER = "driver"
 JOURNAL = "journal"
-
-
-def keep_rows(results: Results, rising: Ints) -> Results:
-    """The results of these calls only."""
-    kept = ((held, values, np.flatnonzero(locate(rising, held) >= 0)) for held, values in results)
-    return [(held[rows], values[run_of(rows)]) for held, values, rows in kept if len(rows)]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import io
 import marshal
 import pickle
 import threading
-import weakref
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import cloudpickle
 import numpy as np
 import xxhash
 
+from mtc.model import classes
 from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
 from mtc.model.generators import Travelled, is_generator, travels
 
@@ -95,25 +95,6 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-_own_classes: weakref.WeakSet[type] = weakref.WeakSet()
-_rebuilt_classes: weakref.WeakSet[type] = weakref.WeakSet()
-_SET_CLASS_STATE = "_class_setstate"
-
-
-class _Unpacker(pickle.Unpickler):
-    """cloudpickle would overwrite a class of this process with the copy that comes back to it."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-
-        def set_state(kind: type, state: Any) -> None:
-            if kind not in _own_classes:
-                _rebuilt_classes.add(kind)
-                found(kind, state)
-
-        return set_state if name == _SET_CLASS_STATE else found
-
-
 class _Packer(cloudpickle.Pickler):
     def __init__(self, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool) -> None:
         self.file = io.BytesIO()
@@ -152,8 +133,8 @@ class _Packer(cloudpickle.Pickler):
             first_run, again = travels.note(value)
             self.reseed |= again or self._shared
             return _generator, (cloudpickle.dumps(value), first_run)
-        if isinstance(value, type) and value not in _rebuilt_classes:
-            _own_classes.add(value)
+        if isinstance(value, type):
+            classes.note_leaving(value)
         elif hasattr(type(value), "cache_info") and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
@@ -211,11 +192,15 @@ def _attachment(item: Any, resolve: Callable[[int], Any] | None) -> Any:
 
 
 def unpack(
-    value: Any, resolve: Callable[[int], Any] | None = None, generators: list[Any] | None = None
+    value: Any,
+    resolve: Callable[[int], Any] | None = None,
+    generators: list[Any] | None = None,
+    states: classes.ClassStates | None = None,
 ) -> Any:
     """A fresh copy of a packed value, with `resolve(ref)` in place of each link.
 
-    Random generators in it that need reseeding are added to `generators`.
+    Random generators in it that need reseeding are added to `generators`, and the states of its
+    classes to `states`.
     """
     if type(value) is not Packed:
         return value
@@ -224,9 +209,11 @@ def unpack(
     _unpacking.attached, _unpacking.generators = attached, generators if value.reseed else None
     data, buffers = value.data, [blob.private() for blob in value.buffers]
     try:
-        if isinstance(data, bytes) and _SET_CLASS_STATE.encode() not in data:
+        if isinstance(data, bytes) and classes.SETTER_MARK not in data:
             return pickle.loads(data, buffers=buffers)
         file = io.BytesIO(data if isinstance(data, bytes) else data.view.data)
-        return _Unpacker(file, buffers=buffers).load()
+        unpickler = classes.Unpickler(file, buffers=buffers)
+        unpickler.states = states
+        return unpickler.load()
     finally:
         _unpacking.attached, _unpacking.generators = outer

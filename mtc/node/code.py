@@ -6,9 +6,10 @@ import collections
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from mtc.model.classes import ClassStates
 from mtc.model.generators import Travelled, generator_in
 from mtc.model.packing import unpack
 from mtc.model.task import Task
@@ -21,6 +22,7 @@ class Callee:
     function: Callable[..., Any]
     generators: list[Any]  # The random generators that it captured.
     replays: bool = False
+    classes: ClassStates = field(default_factory=ClassStates)
 
 
 class Codes:
@@ -40,9 +42,9 @@ class Codes:
 def _callee(task: Task) -> Callee:
     sys.path += [folder for folder in task.code.path if folder not in sys.path]
     generators: list[Any] = []
-    before = set(sys.modules)
+    classes, before = ClassStates(), set(sys.modules)
     try:
-        function = unpack(task.code.packed, generators=generators)
+        function = unpack(task.code.packed, generators=generators, states=classes)
     except Exception as error:
         error.add_note(f"while a worker was loading the task {task.name}")
         return Callee(_raising(error), [])
@@ -51,7 +53,7 @@ def _callee(task: Task) -> Callee:
         # A module that seeds these when it is imported does so alike in every worker.
         for name in {"random", "numpy.random"} & sys.modules.keys():
             sys.modules[name].seed()
-    return Callee(function, generators + _module_generators, task.code.capture)
+    return Callee(function, generators + _module_generators, task.code.capture, classes)
 
 
 def _raising(error: Exception) -> Callable[..., Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from mtc.devices.backend import Backend, Event
 from mtc.model.generators import Reseeder
 from mtc.model.indexing import distinct, join, locate
-from mtc.model.messages import Reply, Results, keep_rows
+from mtc.model.messages import Reply
+from mtc.model.results import Results, keep_rows
 from mtc.model.task import Task
 from mtc.node.code import Codes
 from mtc.node.functions import FunctionRun

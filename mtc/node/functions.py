@@ -198,7 +198,8 @@ class FunctionRun:
                 return type(values.value) in ATOMS
             return not isinstance(values, list) or Packed not in set(map(type, values))
 
-        return not batch.keywords and not part.code.generators and all(map(plain, batch.columns))
+        needs_care = batch.keywords or part.code.generators or part.code.classes.setters
+        return not needs_care and all(map(plain, batch.columns))
 
     def _cells(self, part: Part, column: Column, count: int) -> Iterable[Any]:
         return cells_of(column, count)
@@ -216,6 +217,8 @@ class FunctionRun:
             if shared or callee.generators:
                 which = self._job.order.run, call, self._attempt(call)
                 self._reseeder.reseed(callee.generators, shared, *which)
+            if callee.classes.setters:
+                callee.classes.restore()
             if timed:
                 progress.call = call
             result = _call(function, arguments, keywords) if keywords else function(*arguments)

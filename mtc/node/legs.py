@@ -28,7 +28,7 @@ from mtc.model.indexing import (
     run_of,
     spread,
 )
-from mtc.model.messages import Results
+from mtc.model.results import Results
 from mtc.model.task import Task
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Values
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from mtc.model.batch import Batch
 from mtc.model.indexing import Array, Ints
-from mtc.model.messages import Crashed, Device, Replica, Reply, Results
+from mtc.model.messages import Crashed, Device, Replica, Reply
+from mtc.model.results import Results
 from mtc.scheduler.lanes import Lane
 
 

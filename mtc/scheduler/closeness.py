@@ -9,8 +9,8 @@ import numpy as np
 from mtc.model.arrays import Arrays, host_bytes
 from mtc.model.batch import Batch, Constant
 from mtc.model.indexing import Array, Mask, offsets
-from mtc.model.messages import Results
 from mtc.model.packing import unpack
+from mtc.model.results import Results
 from mtc.model.values import Objects, Outputs, Values
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mtc.model.indexing import NO_IDS, distinct, locate, run_of
 from mtc.model.messages import DRIVER, JOURNAL, Order, Replica
+from mtc.model.results import merged
 from mtc.scheduler.bundle import Bundle
 from mtc.scheduler.costs import Costs
 from mtc.scheduler.cutting import Cut
@@ -228,7 +229,8 @@ class Dispatcher:
             sources = locate(ids, producers)
             inside = sources >= 0
             imported = distinct(producers[~inside])
-            imports = [(imported[some], values) for some, values in graph.store.gather(imported)]
+            pieces = graph.store.gather(imported)
+            imports = merged([(imported[some], values) for some, values in pieces])
             sources, targets = sources[inside], targets[inside]
         tries = graph.calls.tries[rows]
         again = bool(np.count_nonzero(tries))

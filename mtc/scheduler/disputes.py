@@ -7,8 +7,8 @@ import functools
 
 from mtc.model.errors import Disagreement
 from mtc.model.indexing import Ints, distinct, ints
-from mtc.model.messages import Results, keep_rows
 from mtc.model.records import Outvoted, Quarantined
+from mtc.model.results import Results, keep_rows, merged
 from mtc.model.values import Failure
 from mtc.scheduler.bundle import Bundle
 from mtc.scheduler.closeness import input_scale
@@ -56,7 +56,7 @@ class Disputes:
                 self._outcomes.rerun(ids, self._graph.lanes.number(lane))
         self._outcomes.fail(hopeless)
         self._blame(losers)
-        return elected
+        return merged(elected)
 
     def _elect(self, bundle: Bundle, call: int, ballots: list[Ballot]) -> tuple | None:
         return elect(ballots, bundle.lane, functools.partial(self._input_scale, bundle, call))

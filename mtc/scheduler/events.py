@@ -9,8 +9,9 @@ from typing import TypeAlias
 from mtc.model.batch import Batch
 from mtc.model.faults import Faults
 from mtc.model.indexing import Ints
-from mtc.model.messages import Crashed, Draining, Joined, Left, Order, Reply, Results, Unusable
+from mtc.model.messages import Crashed, Draining, Joined, Left, Order, Reply, Unusable
 from mtc.model.records import Record
+from mtc.model.results import Results
 from mtc.model.task import Verify
 from mtc.model.values import Failure
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from mtc.model.batch import Batch
 from mtc.model.indexing import NO_IDS, Ints, distinct, ints, join
-from mtc.model.messages import Results
 from mtc.model.records import Label, Settlement
+from mtc.model.results import Results
 from mtc.model.task import HIDDEN_FAMILIES
 from mtc.model.values import Failure, Unobserved
 from mtc.scheduler.events import Instructions

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mtc.model.indexing import NO_IDS, Array, Ints, Mask, join, locate, spread
-from mtc.model.messages import Results, Run, keep_rows
+from mtc.model.messages import Run
+from mtc.model.results import Results, keep_rows
 from mtc.model.values import Failure, Values
 from mtc.scheduler.bundle import Bundle
 from mtc.scheduler.closeness import close

@@ -185,7 +185,8 @@ def test_what_a_method_reads_is_taken_at_the_call():
         def rate(self):
             return self.factor * offset
 
-    read, futures = mtc.task(lambda: Model().rate()), []
+    read, futures, offset = mtc.task(lambda: Model().rate()), [], 0
+    [read().result() for _ in range(3)]  # So that the rest share a bundle.
     for Model.factor, offset in [(1, 2), (1, 3), (5, 3)]:  # noqa: B007
         futures.append(read())
     assert mtc.gather(futures).result() == [2, 3, 15]

@@ -9,7 +9,7 @@ import numpy as np
 from mtc.devices.backend import Backend, Stream
 from mtc.model.arrays import Arrays
 from mtc.model.blobs import freeze
-from mtc.model.messages import Results
+from mtc.model.results import Results
 from mtc.model.values import Outputs
 from mtc.node.kernels import series
 from mtc.node.kernels.arena import Arena

@@ -12,7 +12,8 @@ import numpy as np
 from mtc.devices.backend import Backend, Event, Loaded, Stream, drain
 from mtc.model.errors import CompileError, DeviceFault
 from mtc.model.indexing import NO_IDS, Array, ints, run_of
-from mtc.model.messages import Replica, keep_rows
+from mtc.model.messages import Replica
+from mtc.model.results import keep_rows
 from mtc.node.job import Job, Spoiled
 from mtc.node.kernels.inputs import SharedArrays
 from mtc.node.kernels.plan import Plan
