@@ -21,8 +21,9 @@ from mtc.engine.journal.records import Record, with_classes
 from mtc.engine.journal.shelf import Shelf
 from mtc.model.batch import Batch, edges_of
 from mtc.model.indexing import Ints, Mask, distinct, join, locate, spread
-from mtc.model.messages import Order, Results, keep_rows
+from mtc.model.messages import Order
 from mtc.model.packing import Packed
+from mtc.model.results import Results, keep_rows
 from mtc.model.values import Objects
 from mtc.node.legs import Known
 
