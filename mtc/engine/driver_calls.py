@@ -16,15 +16,15 @@ from mtc.language.function_arguments import Capture, build
 from mtc.language.intake import Intake
 from mtc.model.batch import Batch
 from mtc.model.generators import Reseeder, travels
-from mtc.model.indexing import ints
-from mtc.model.messages import DRIVER, Order, TaskTiming, Timing
+from mtc.model.indexing import distinct, ints
+from mtc.model.messages import DRIVER, Order, Results, TaskTiming, Timing
 from mtc.model.packing import Link, Packed
 from mtc.model.records import BundleRecord, Label, Share
 from mtc.model.task import Options
-from mtc.model.values import Failure, Objects
+from mtc.model.values import OUTPUT_BITS, Failure, Objects
 from mtc.node.arguments import cells_of, split_keywords, thaw
 from mtc.node.code import Callee, Codes
-from mtc.scheduler.events import Continued, Evaluated
+from mtc.scheduler.events import Commit, Continued, Evaluated
 from mtc.scheduler.store import Store
 
 _SAMPLE = 64
@@ -102,7 +102,18 @@ class DriverCalls:
             rest = task._replace(code=None, family="flow", options=Options(journal=False))
             waiting = Batch(rest, ints([call]), (build([cell]),), (), batch.stage, batch.submitted)
             return Continued(waiting), returned
-        return Evaluated([(ints([call]), Objects([cell]))]), None
+        outcome = Evaluated([(ints([call]), Objects([cell]))])
+        if task.family not in ("flow", "builtin"):
+            outcome.commit = Commit(
+                [batch.only(ints([call]))], self._imports(cells), outcome.values
+            )
+        return outcome, None
+
+    def _imports(self, cells: tuple[Any, ...]) -> Results:
+        refs = [cell.ref for cell in cells if type(cell) is Link]
+        refs += [ref for cell in cells if type(cell) is Packed for ref in cell.refs]
+        ids = distinct(ints(refs) >> OUTPUT_BITS)
+        return [(ids[rows], values) for rows, values in self._store.gather(ids)]
 
 
 def _record(number: int, batch: Batch, times: list[tuple[int, float, float]]) -> BundleRecord:

@@ -61,6 +61,7 @@ class Evaluated:
 
     values: Results = field(default_factory=list)
     errors: dict[int, Failure] = field(default_factory=dict)
+    commit: Commit | None = None  # Of an inline task, for the journal.
 
 
 @dataclass(slots=True)

@@ -75,6 +75,8 @@ class Scheduler:
                 self.outcomes.out.unused += unused
                 self.store.release(event.ids)
             case events.Evaluated():
+                if event.commit and self.settings.journal:
+                    self.outcomes.out.commits.append(event.commit)
                 self.outcomes.commit(distinct(join([ids for ids, _ in event.values])), event.values)
                 self.outcomes.raised(event.errors)
             case events.Continued():
@@ -85,7 +87,9 @@ class Scheduler:
             case events.LookedUp():
                 self._looked_up(event)
             case events.Cancel():
-                self._cancel(distinct(event.ids))
+                ids = distinct(event.ids)
+                while len(ids):
+                    ids = self._cancel(ids)
             case events.Abort() | Unusable(device=None):
                 self._abort(event.error)
             case _:
@@ -110,7 +114,8 @@ class Scheduler:
             first_lanes.append(lanes.number(Lane(JOURNAL) if stored else lane))
         self.outcomes.inherit(*self.graph.add(entries, first_lanes))
 
-    def _cancel(self, ids: Ints) -> None:
+    def _cancel(self, ids: Ints) -> Ints:
+        """Gives the calls that cancelled flows had returned, and that nothing else needs."""
         graph = self.graph
         # A built-in step only finishes its producer's work, so that is the call to cancel.
         targets = [
@@ -119,8 +124,14 @@ class Scheduler:
         ]
         ids = distinct(join(targets))
         ids = ids[graph.calls.lane[ids] != 0]
+        flows = [own for entry, own in graph.by_entry(ids) if entry.batch.task.family == "flow"]
+        awaited = distinct(join([graph.producers(own)[0] for own in flows if self._returned(own)]))
         self._disputes.forget(ids)
         self.outcomes.cancel(ids)
+        return awaited[self.store.holds[awaited] < 0]
+
+    def _returned(self, flows: Ints) -> bool:
+        return self.graph.entry_of(flows.item(0)).batch.task.code is None
 
     def _abort(self, error: BaseException) -> None:
         self._aborted = error

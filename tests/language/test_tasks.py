@@ -295,3 +295,21 @@ def test_inline_tasks_run_in_this_process():
     with mtc.Engine(gpus=0, inline=True):
         assert same([mtc.task(os.getpid)()]).result() == [os.getpid()]
         assert isinstance(mtc.task(lambda: 1 / 0)().exception(), ZeroDivisionError)
+
+
+def test_cancelling_a_flow_cancels_the_calls_that_only_it_awaits():
+    seen, kept = [], []
+    note = mtc.flow(lambda name, _: seen.append(name))
+
+    @mtc.flow
+    def outer():
+        kept.append(note("kept", gate))
+        return [note("dropped", gate), kept[0]]
+
+    with mtc.Engine(gpus=0, cpus=1):
+        gate = mtc.task(time.sleep)(1)
+        flow = outer()
+        assert eventually(lambda: kept)
+        time.sleep(0.2)
+        assert flow.cancel()
+    assert seen == ["kept"]
