@@ -342,3 +342,16 @@ class TestCommands:
     def test_the_program_counts(self, run):
         Path("tool").write_text('#!/bin/sh\ncat "$1" "$1"\n')
         assert run(self.pipeline) == ("AABB", 0)
+
+
+@pytest.mark.parametrize("inline", [True, False])
+def test_inline_calls_are_stored(run, inline):
+    echo = mtc.command(lambda n: ["echo", n], out={"text": "{n}.txt"}, stdout="text")
+    double, total = mtc.task(lambda x: 2 * x), mtc.task(sum)
+    read = mtc.task(lambda path: int(path.read_text()))
+
+    def workflow():
+        return total([double(read(echo(5))), *double.map(double.map(range(3)))])
+
+    assert run(workflow, inline=True) == (22, 0)
+    assert run(workflow, inline=inline) == (22, 10)
