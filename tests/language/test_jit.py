@@ -426,5 +426,6 @@ def test_the_cache_spares_numba_until_a_helpers_module_changes(tmp_path):
     for gravity in ("9", "9", "10"):
         module = f"G = {gravity}\ndef weigh(mass):\n    return G * mass\n"
         (tmp_path / "physics.py").write_text(module)
-        outputs.append(run_script(tmp_path, script)[0].strip())
+        printed, _ = run_script(tmp_path, script, MTC_CACHE_DIR=str(tmp_path / "cache"))
+        outputs.append(printed.strip())
     assert outputs == ["18.0 True", "18.0 False", "20.0 True"]
