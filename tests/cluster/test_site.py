@@ -55,7 +55,7 @@ def test_the_shipped_sites_load_and_the_centres_say_that_they_are_untested():
 
 
 def test_a_file_extends_a_site(site_file):
-    site_file("base", extends="perlmutter", setup=["one"], provider_options={"gres": "nic:1"})
+    site_file("base", extends="perlmutter", setup=["one"], provider_options={"mem_per_node": 8})
     keys = {"setup": ["two"], "directives": ["--mem=0"], "address": "login9"}
     site = load_site(site_file("sub/mine", extends="../base.toml", walltime="2h", **keys))
     assert (site.walltime, site.gpus_per_node) == (7200, 4)
