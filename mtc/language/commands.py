@@ -157,6 +157,8 @@ class CommandTask(TaskBase):
         }
         stdin = f"{{{settings['stdin']}}}" if settings["stdin"] in readable else settings["stdin"]
         self._stdin = None if stdin is None else _Pattern(f"{self.name}: stdin", stdin, readable)
+        patterns = [*self._outputs.values(), *([self._stdin] if self._stdin else [])]
+        self._reads = {name for pattern in patterns for name in pattern.reads}
         program = _Program(recipe, shared, settings["gpus"])
         self._program = program.partial(**self._fixed, **dict.fromkeys(recipe.outputs))
 
@@ -217,9 +219,8 @@ class CommandTask(TaskBase):
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         bound.apply_defaults()
-        patterns = [*self._outputs.values(), *([self._stdin] if self._stdin else [])]
         try:
-            known = {n: _foreseen(bound.arguments[n]) for each in patterns for n in each.reads}
+            known = _rebuilt({name: bound.arguments[name] for name in self._reads}, _foreseen)
         except _Pending:
             return _Call(args, kwargs, None)
         paths = {name: pattern.output(known) for name, pattern in self._outputs.items()}
@@ -238,7 +239,8 @@ class CommandTask(TaskBase):
 
     def _start(self, call: _Call, intake: Intake) -> Future:
         if (claim := call.claim) is None:
-            return self._deferred(call.args, self._fixed | call.kwargs)
+            read = {name: self._fixed[name] for name in self._reads & self._fixed.keys()}
+            return self._deferred(call.args, read | call.kwargs)
         added: dict[str, Any] = {name: str(path) for name, path in claim.paths.items()}
         if call.stdin is not None:
             added[STDIN] = call.stdin
@@ -265,7 +267,7 @@ class CommandTask(TaskBase):
         self._refuse_outputs(fixed)
         other = copy.copy(self)
         other._program = self._program.partial(**fixed)
-        other._fixed = self._fixed | fixed
+        other._fixed = self._fixed | _rebuilt(fixed, lambda item: item)  # Paths are read later.
         return other
 
     def options(self, /, **overrides: Any) -> Self:
@@ -283,14 +285,21 @@ class _Pending(Exception):
 
 
 def _foreseen(value: Any) -> Any:
-    """The value with each command's future replaced by the paths that it will have."""
+    """For a command's future, the paths that it will have."""
     if isinstance(value, Future) and (claim := claims.claim_behind(value)):
         return claim.value
     if isinstance(value, Future | FutureArray):
         raise _Pending
+    return value
+
+
+def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """A copy of nested lists, tuples and dicts, with each other item converted."""
     if type(value) in (list, tuple):
-        return type(value)(map(_foreseen, value))
-    return {key: _foreseen(item) for key, item in value.items()} if type(value) is dict else value
+        return type(value)(_rebuilt(item, convert) for item in value)
+    if type(value) is dict:
+        return {key: _rebuilt(item, convert) for key, item in value.items()}
+    return convert(value)
 
 
 def _place(written: outputs.Written | None, names: tuple[str, ...], finals: tuple[str, ...]) -> Any:

@@ -115,6 +115,17 @@ class TestCalls:
         shell("slow", 'sleep 0.2; printf new > "$1"')
         assert mtc.gather([bound(1), *bound.map([2])]).result() == ["new", "newnew"]
 
+    def test_partial_takes_its_arguments_as_they_were(self):
+        @mtc.command(out={"text": "{words[0]}-{n}"}, stdout="text")
+        def say(words, n, files):
+            return ["echo", *words, *files]
+
+        words = ["old"]
+        bound = say.partial(words=words, files=echo.map(["a"]))
+        words[0] = "new"
+        for path in bound.map(n=[1, mtc.task(abs)(-2)]).result():
+            assert path.name.startswith("old") and path.read_text().startswith("old /")
+
     def test_rows_of_one_map_may_feed_each_other(self):
         Path("0").write_text("x")
         script = 'cat "$2" "$2" > "$1"'
