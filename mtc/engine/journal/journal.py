@@ -62,10 +62,7 @@ class Journal:
 
     def look_up(self, order: Order) -> LookedUp:
         self._asked = time.time()
-        for batch in order.batches:
-            if self._is_verified(batch.task):
-                self._archive.shelf(self._keys.code(batch.task).digest).give_up_unverified()
-        search = Search(order, self._archive, self._keys, self._files)
+        search = Search(order, self._archive, self._keys, self._files, self._verify)
         search.run()
         restored = search.restored
         misses = [*search.misses, *self._doomed(search, order, bool(restored))]

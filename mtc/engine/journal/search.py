@@ -24,6 +24,7 @@ from mtc.model.indexing import Ints, Mask, distinct, join, locate, spread
 from mtc.model.messages import Order
 from mtc.model.packing import Packed
 from mtc.model.results import Results, keep_rows
+from mtc.model.task import Verify
 from mtc.model.values import Objects
 from mtc.node.legs import Known
 
@@ -43,8 +44,11 @@ class _Picks(NamedTuple):
 
 
 class Search:
-    def __init__(self, order: Order, archive: Archive, keys: Keys, files: Files) -> None:
-        self._archive, self._keys, self._files = archive, keys, files
+    def __init__(
+        self, order: Order, archive: Archive, keys: Keys, files: Files, verify: Verify
+    ) -> None:
+        """`verify` is the engine's default for kernels."""
+        self._archive, self._keys, self._files, self._verify = archive, keys, files, verify
         self.ids = distinct(join([batch.ids for batch in order.batches]))
         self._parts = [
             (batch, archive.shelf(keys.code(batch.task).digest), locate(self.ids, batch.ids))
@@ -101,10 +105,13 @@ class Search:
             if len(calls := calls[chosen[calls]]):
                 yield batch.only(self.ids[calls]), shelf, calls
 
+    def _trusted(self, batch: Batch, shelf: Shelf, rows: Ints) -> Ints:
+        return shelf.only_verified(rows) if batch.task.verify(self._verify) is True else rows
+
     def _find(self, ready: Mask) -> None:
         for batch, shelf, calls in self._select(ready):
             keys = self._keys.of(batch, self._known)
-            rows = shelf.choose(keys.words, batch.ids)
+            rows = self._trusted(batch, shelf, shelf.choose(keys.words, batch.ids))
             if len(absent := np.flatnonzero(rows < 0)):
                 self._states[calls[absent]] = _MISSED
                 self.misses.append((batch.ids[absent], keys[absent]))
@@ -118,7 +125,7 @@ class Search:
         guesses, values = [], []
         possible = self._closed(self._states <= _RESTORED)
         for batch, shelf, calls in self._select(possible & ~good):
-            rows = shelf.at(batch.ids + self._shifts[anchors[calls]])
+            rows = self._trusted(batch, shelf, shelf.at(batch.ids + self._shifts[anchors[calls]]))
             guesses.append(_Picks(batch, shelf, calls[rows >= 0], rows[rows >= 0]))
         guesses = list(_without_repeats(guesses))
         for picks in guesses:

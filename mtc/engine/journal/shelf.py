@@ -48,7 +48,7 @@ class Shelf:
         runs = np.repeat(ints([record.run for record in records]), counts)
         self.positions = runs << _RUN_SHIFT | self._calls
         self.used = np.zeros(len(self.keys), bool)
-        self._unverified = [at for at, record in enumerate(records) if not record.verified]
+        self._unverified = np.array([not record.verified for record in records], bool)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -56,9 +56,11 @@ class Shelf:
     def give_up(self, record: int) -> None:
         self.used[self.starts[record] : self.starts[record + 1]] = True
 
-    def give_up_unverified(self) -> None:
-        while self._unverified:
-            self.give_up(self._unverified.pop())
+    def only_verified(self, rows: Ints) -> Ints:
+        """With -1 in place of each row whose result was not verified."""
+        found = np.flatnonzero(rows >= 0)
+        rows[found[self._unverified[self.records_of(rows[found])]]] = -1
+        return rows
 
     def records_of(self, rows: Ints) -> Ints:
         return self.starts.searchsorted(rows, "right") - 1

@@ -150,6 +150,20 @@ def test_options_change_nothing_except_that_verifying_needs_verified_results(run
     assert run(lambda: add(1, 2))[1] == 1
 
 
+def test_a_verified_call_costs_the_tasks_other_calls_nothing(run):
+    def workflow():
+        return add.map(range(5), add.options(verify=True)(1, 2).result())
+
+    run(workflow)
+    assert run(workflow) == ([3, 4, 5, 6, 7], 6)
+
+
+def test_equal_calls_that_were_verified_in_a_later_run_are_all_restored(run):
+    run(lambda: add.map([1] * 5, 2))
+    assert run(lambda: add.options(verify=True).map([1] * 5, 2))[1] == 0
+    assert run(lambda: add.options(verify=True).map([1] * 5, add(1, 1)))[1] == 5
+
+
 def test_a_kernel_from_an_engine_that_did_not_verify_runs_again(run):
     run(lambda: step([0.5], 3, 1), verify=False)
     assert run(lambda: step([0.5], 3, 1))[1] == 0
