@@ -31,6 +31,7 @@ from mtc.node.legs import Known
 _SECONDS = 0.1  # After this long, or this many bytes, the rest wait for another order.
 _BYTES = 1 << 27
 _MOST_SLOW = 2048  # Calls in one answer, where each has a pickle to open or a file to look at.
+_STRIDE = 61
 _OPEN, _RESTORED, _MISSED, _POSTPONED = range(4)
 
 
@@ -204,7 +205,6 @@ def _without_repeats(guesses: list[_Picks]) -> Iterator[_Picks]:
 def _is_slow(order: Order) -> bool:
     lists = [column.values for batch in order.batches for column in batch.columns]
     lists += [values.items for _, values in order.imports if isinstance(values, Objects)]
-    sample = [item for items in lists if isinstance(items, list) for item in items[::61]]
-    return any(
-        type(item) is Packed or (type(item) is str and may_name_file(item)) for item in sample
-    )
+    sample = [item for items in lists if isinstance(items, list) for item in items][::_STRIDE]
+    slow = (type(item) is Packed or (type(item) is str and may_name_file(item)) for item in sample)
+    return _STRIDE * sum(slow) > _MOST_SLOW
