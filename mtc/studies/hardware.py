@@ -27,7 +27,9 @@ def choose_workers(cpus: int | None, gpus: int | Sequence[int] | None) -> list[W
 def private_engine(workers: Sequence[WorkerSpec]) -> Engine:
     """The flags of `mtc run` are for the script's own engines, and don't reach this one."""
     site = LocalNode(workers=workers)
-    with overriding(site=site, journal=None, trace=None, faults=None, progress=False, inline=False):
+    # The site has its workers; `gpus` only silences the notice that there is no GPU among them.
+    quiet = {"gpus": 0, "progress": False}
+    with overriding(site=site, journal=None, trace=None, faults=None, inline=False, **quiet):
         return Engine()
 
 
