@@ -27,9 +27,9 @@ from .model.errors import TaskTimeout as TaskTimeout
 from .model.errors import WorkflowFailed as WorkflowFailed
 from .model.faults import Faults as Faults
 from .node.context import array_module as array_module
-from .studies.scaling.study import scaling as scaling
 from .studies.campaign.study import campaign as campaign
 from .studies.compare.study import compare as compare
+from .studies.scaling.study import scaling as scaling
 from .studies.sweeps.designs import grid as grid
 from .studies.sweeps.designs import sample as sample
 from .studies.sweeps.errors import TableError as TableError

@@ -18,7 +18,8 @@ int cuInit(int) { return getenv("BROKEN") ? 803 : 0; }
 int cuDeviceGetCount(int* count) {
   char* listed = getenv("CUDA_VISIBLE_DEVICES");
   *count = listed ? 0 : 4;
-  for (char* e = listed ? strtok(listed, ",") : 0; e && *e != '9' && *e != '-'; e = strtok(0, ",")) ++*count;
+  char* entry = listed ? strtok(listed, ",") : 0;
+  for (; entry && *entry != '9' && *entry != '-'; entry = strtok(0, ",")) ++*count;
   return *count ? 0 : 100;
 }
 int cuDeviceGetName(char* name, int, int) { strcpy(name, "Test GPU"); return 0; }
