@@ -29,14 +29,14 @@ class Spoiled(Exception):
 
 def failure_of(error: BaseException) -> Failure:
     """An exception made ready for another process, with its traceback."""
-    from tblib import pickling_support
+    from mtc.node.exceptions import make_picklable
 
     try:
         summary = f"{type(error).__name__}: {error}"
     except Exception:
         summary = type(error).__name__
     try:
-        pickling_support.install(error)
+        make_picklable(error)
         return Failure(pack(error), summary)
     except Exception as problem:
         message = f"The task raised {summary}, and that exception can't be pickled: {problem}"

@@ -72,6 +72,24 @@ def test_an_exception_keeps_its_type_and_remote_traceback():
     assert isinstance(mtc.task(lambda: exit(3))().exception(), SystemExit)
 
 
+@pytest.mark.parametrize(
+    ("statement", "field", "value"),
+    [
+        ("bytes([255]).decode()", "reason", "invalid start byte"),
+        ("chr(233).encode('ascii')", "encoding", "ascii"),
+        ("\n1 +", "lineno", 2),
+        ("raise StopIteration(4)", "value", 4),
+        ("raise SystemExit(3)", "code", 3),
+        ("open('/no/such/file')", "filename", "/no/such/file"),
+    ],
+)
+def test_a_built_in_exception_keeps_its_fields_and_message(statement, field, value):
+    with pytest.raises(BaseException) as here:
+        exec(statement)
+    error = mtc.task(lambda: exec(statement))().exception()
+    assert (getattr(error, field), str(error)) == (value, str(here.value))
+
+
 def test_what_cannot_be_pickled_fails_its_own_call():
     def throw():
         raise ValueError(threading.Lock())
