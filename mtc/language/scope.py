@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import weakref
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from mtc.language.intake import REF_STEP, Form, Intake
 
 AnyFuture = TypeVar("AnyFuture", bound=Future)
 _new = object.__new__
+# A future refers only to its engine, so the garbage collector has no cycle to find through it.
+# Left in the collector's care, a million futures cost more in full collections than in all else.
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
 class Scope:
@@ -41,6 +45,7 @@ class Scope:
         future = _new(kind)
         future._intake = intake
         future._ref = ref
+        _untrack(future)
         if ref >= intake.pause_at:
             intake.sink.catch_up()
         return future
