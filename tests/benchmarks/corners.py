@@ -135,7 +135,7 @@ def shapes():
     yield "Twelve arguments by keyword", twelve_keywords, 20_000, 2
     for count in (1, 100, 10_000):
         yield (
-            f"{count:,} calls, an array of 100 B each",
+            f"An array of 100 B a call, {count:,} in all",
             functools.partial(arrays, size=25),
             count,
             2 * (count > 100) or None,
