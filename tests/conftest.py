@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import tempfile
 
 import pytest
@@ -21,6 +22,11 @@ BACK_ENDS = ["cpu", "shuffling", pytest.param("cuda", marks=pytest.mark.gpu)]
 @functools.cache
 def has_gpu():
     return bool(find_gpus())
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the tests' scripts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -126,9 +126,8 @@ PHASES = {
 def test_a_signal_ends_everything(tmp_path, ending, opening, waiting, cue):
     temporary = tmp_path / "t"
     temporary.mkdir()
-    text = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\nif True:"
     script = start_script(
-        tmp_path, text + BUSY.format(opening=opening, waiting=waiting), TMPDIR=str(temporary)
+        tmp_path, BUSY.format(opening=opening, waiting=waiting), TMPDIR=str(temporary)
     )
     with script:
         while cue not in script.stdout.readline():

@@ -49,7 +49,9 @@ def test_a_kernel_agrees_with_numpy_within_rounding(engine):
     assert not mtc.compare(smooth.partial(x=X), in_numpy, table, tolerance=0)
 
 
-@pytest.mark.parametrize("reference", [in_numpy, smooth, mtc.task(in_numpy)], ids=repr)
+@pytest.mark.parametrize(
+    "reference", [in_numpy, smooth, mtc.task(in_numpy)], ids=["function", "kernel", "task"]
+)
 def test_the_first_row_and_element_are_named(cpu_engine, reference, tmp_path):
     table = {"n": [4, 6, 8, 5, 7], "note": list("abcde")}
     found = mtc.compare(ported.partial(x=X, weight=0.5), reference, table)
