@@ -81,6 +81,7 @@ def test_neither_scancel_nor_the_time_limit_costs_a_retry(slurm, slurm_site, tmp
         job_at_work([first, second])
         (tmp_path / "gate").touch()
         assert [call.exception() for call in calls] == [None, None]
+    eventually(lambda: "COMPLETING" not in slurm.history().values(), 60)
     assert (slurm.history()[first], slurm.history()[second]) == ("CANCELLED", "TIMEOUT")
     assert engine.report().failed == 0
 
