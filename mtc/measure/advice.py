@@ -109,7 +109,7 @@ def _on_overheads(report: Report, ledger: Ledger) -> Iterator[tuple[str, str]]:
 
 
 def _on_devices(report: Report, ledger: Ledger) -> Iterator[tuple[str, str]]:
-    accounts = ledger.labels.values()
+    accounts = ledger.accounts
     unfused = {one.label.task: one.unfusable for one in accounts if one.unfusable}
     for name, reason in list(unfused.items())[:_NAMED]:
         yield "unfused", f"{name} was not fused, so each call is a launch: {reason.rstrip('.')}."
@@ -159,7 +159,7 @@ def _on_verification(report: Report, ledger: Ledger) -> Iterator[tuple[str, str]
             "transient faults, but not a device that is always wrong in the same way."
         )
         yield "one place", text
-    stateful = [account.label.task for account in ledger.labels.values() if account.stateful]
+    stateful = [account.label.task for account in ledger.accounts if account.stateful]
     if stateful:
         text = (
             f"{_names(stateful)} ran once, unverified: a second run would change the mutable "

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from operator import attrgetter
+from collections import defaultdict
+from operator import add, attrgetter, itemgetter
 
 from mtc.measure.accounts import DeviceAccount, LabelAccount
 from mtc.measure.clocks import Clocks
-from mtc.measure.path import Charges, CriticalPath, Step
+from mtc.measure.path import NO_WORK, Charges, CriticalPath, Step, Work
 from mtc.measure.phases import WORKER_PHASES
 from mtc.measure.samples import Samples
 from mtc.measure.timeline import WORKER
@@ -29,11 +29,16 @@ OTHER_STAGES = "(other stages)"
 OTHER_TASKS = "(other tasks)"
 _CALL_SECONDS = 20e-6
 _SEAL_SECONDS = 200e-6
+_KERNEL = WORKER_PHASES.index("kernel")
+_NO_PHASES = dict.fromkeys(WORKER_PHASES, 0.0)
+_in_order = itemgetter(*WORKER_PHASES)
+_count = attrgetter("count")
 
 
 class Ledger:
     def __init__(self, trace: Trace | None = None) -> None:
         self.labels: dict[tuple[str, str], LabelAccount] = {}
+        self.accounts: list[LabelAccount] = []  # The same, by number.
         self.devices: dict[str, DeviceAccount] = {}
         self.edges: set[tuple[int, int]] = set()  # Which label's values fed which.
         self.path = CriticalPath()
@@ -68,7 +73,6 @@ class Ledger:
                 self.unsettled -= record.count
                 self.last_settlement = record
             elif type(record) is Submission:
-                self._add_submission(record)
                 batches.append(record)
             else:
                 self._add_device_news(record, now)
@@ -86,6 +90,7 @@ class Ledger:
                 label = (OTHER_TASKS, OTHER_STAGES)
         if label not in self.labels:
             self.labels[label] = LabelAccount(Label(*label), len(self.labels))
+            self.accounts.append(self.labels[label])
         return self.labels[label]
 
     def _device(self, name: str) -> DeviceAccount:
@@ -94,7 +99,7 @@ class Ledger:
             self.devices[name] = DeviceAccount(Device(name, "cpu", model))
         return self.devices[name]
 
-    def _add_submission(self, batch: Submission) -> None:
+    def _add_submission(self, batch: Submission) -> LabelAccount:
         account = self.account(batch.label)
         account.calls += batch.count
         account.family = batch.family
@@ -106,18 +111,23 @@ class Ledger:
             self.edges.update((self.account(one).number, account.number) for one in batch.fed_by)
         if self._trace:
             self._trace.add_submission(batch)
+        return account
 
     def _add_seal(self, batches: list[Submission], capturing: float) -> None:
-        calls = max(sum(batch.count for batch in batches), 1)
-        first_call, sealed = min(batch.submitted for batch in batches), batches[0].sealed
+        calls, first_call, sealed = 0, batches[0].submitted, batches[0].sealed
+        for batch in batches:
+            calls += batch.count
+            if batch.submitted < first_call:
+                first_call = batch.submitted
+        calls = calls or 1
         # Timing each call would double its cost. What is slower than any call is the script's.
         making = capturing + min(max(sealed - first_call, 0), _SEAL_SECONDS + _CALL_SECONDS * calls)
         charges = []
         for batch in batches:
-            account, share = self.account(batch.label), batch.count / calls
+            account, share = self._add_submission(batch), batch.count / calls
             account.work["submit"] += making * share
             charges.append((account.number, share, share))
-            self.samples.batches.append((account.number, batch.count, making / calls))
+            self.samples.batches += account.number, batch.count, making / calls
         self.path.submitted(charges, first_call, sealed, making)
 
     def _add_device_news(self, record: Record, now: float) -> None:
@@ -143,49 +153,58 @@ class Ledger:
     def _add_bundle(self, bundle: BundleRecord) -> None:
         if not bundle.shares:
             return
-        accounts = [self.account(share.label) for share in bundle.shares]
-        calls = max(sum(share.count for share in bundle.shares), 1)
+        calls = sum(map(_count, bundle.shares)) or 1
         self.bundles += 1
         self.mismatches += bundle.mismatches
         self.reruns += bundle.reruns
         if len(set(bundle.places)) < len(bundle.places):
             self.together += calls
 
-        charges = self._charges(bundle, accounts, calls)
+        charges = self._charges(bundle, calls)
         trigger = self.path.trigger(bundle)
-        work = dict.fromkeys(WORKER_PHASES, 0.0)
-        shifts = []
+        work, shifts = NO_WORK, []
         last_device, last = "", trigger
         for name, timing in bundle.timings:
             device = self._device(name)
             device.mismatches += bundle.mismatches
-            shifts.append(self._clocks.shift(device.device.node, bundle, timing))
-            step = self._add_order(device, timing, shifts[-1], trigger, charges)
+            shift = self._clocks.shift(device.device.node, bundle, timing)
+            shifts.append(shift)
+            own: Work = _in_order(_NO_PHASES | timing.phases)
+            work = own if work is NO_WORK else tuple(map(add, work, own))
+            step = self.path.ran(
+                name, trigger, timing.received + shift, timing.finished + shift, own, charges
+            )
+            self._add_order(device, timing, shift, step)
             if last is None or step.end >= last.end:
                 last_device, last = name, step
-            for phase, seconds in timing.phases.items():
-                work[phase] += seconds
         self.path.returned(bundle, last_device, last, charges)
         if self._trace:
             self._trace.add_bundle(bundle, shifts)
-        if last is None or not bundle.timings:
-            return
+        if last is not None and bundle.timings:
+            self._share_out(bundle, calls, work, last, charges)
 
-        each = [work[phase] / calls for phase in ("compile", "transfer", "launch", "check")]
-        for share, account in zip(bundle.shares, accounts, strict=True):
+    def _share_out(
+        self, bundle: BundleRecord, calls: int, work: Work, last: Step, charges: Charges
+    ) -> None:
+        compiling, transfer, launch, kernel, check = work
+        each = compiling / calls, transfer / calls, launch / calls, check / calls
+        for share in bundle.shares:
             waited, back = last.start - share.submitted, bundle.returned - last.end
-            self.samples.shares.append((account.number, share.count, waited, *each, back))
-        by_number = {account.number: account for account in accounts}
+            self.samples.shares += self.account(share.label).number, share.count, waited, back
+            self.samples.shares += each
         for number, of_calls, of_time in charges:
-            spent = by_number[number].work
-            for phase, seconds in work.items():
-                spent[phase] += seconds * (of_time if phase == "kernel" else of_calls)
+            spent = self.accounts[number].work
+            spent["compile"] += compiling * of_calls
+            spent["transfer"] += transfer * of_calls
+            spent["launch"] += launch * of_calls
+            spent["kernel"] += kernel * of_time
+            spent["check"] += check * of_calls
 
-    def _charges(self, bundle: BundleRecord, accounts: list[LabelAccount], calls: int) -> Charges:
+    def _charges(self, bundle: BundleRecord, calls: int) -> Charges:
         """How the labels in a bundle share its costs."""
-        if len(accounts) == 1:
-            return [(accounts[0].number, 1.0, 1.0)]
-        counts: Counter[int] = Counter()
+        if len(bundle.shares) == 1:
+            return [(self.account(bundle.shares[0].label).number, 1.0, 1.0)]
+        counts: dict[int, int] = defaultdict(int)
         for share in sorted(bundle.shares, key=attrgetter("first_id")):
             counts[self.account(share.label).number] += share.count
         busy = dict.fromkeys(counts, 0.0)
@@ -199,17 +218,9 @@ class Ledger:
             for number, count in counts.items()
         ]
 
-    def _add_order(
-        self,
-        device: DeviceAccount,
-        timing: Timing,
-        shift: float,
-        trigger: Step | None,
-        charges: Charges,
-    ) -> Step:
-        name, timeline = device.device.name, self.samples.timeline
-        received, finished = timing.received + shift, timing.finished + shift
-        step = self.path.ran(name, trigger, received, finished, timing.phases, charges)
+    def _add_order(self, device: DeviceAccount, timing: Timing, shift: float, step: Step) -> None:
+        name, samples = device.device.name, self.samples
+        lanes = samples.timeline.lanes
         executions = 0
         for task in timing.tasks:
             account = self.account((task.name, task.stage))
@@ -223,17 +234,14 @@ class Ledger:
                 self.second_runs += task.busy
             if len(task.starts):
                 replica = task.replica if device.device.kind == "gpu" else 0
-                lane = timeline.lane(name, task.slot, replica)
-                self.samples.tasks.append((lane, account.number, shift, task))
-        work = step.work or {}
-        active = step.end - step.start
+                lane = lanes.setdefault((name, task.slot, replica), len(lanes))
+                samples.add_task(lane, account.number, shift, task)
+        work, active = step.work, step.end - step.start
         device.executions += executions
         device.active += active
-        device.kernel += work.get("kernel", 0.0)
+        device.kernel += work[_KERNEL]
         device.injected += timing.injected
         device.bytes_in += timing.bytes_in
         device.bytes_out += timing.bytes_out
-        main = WORKER_PHASES.index(max(work, key=work.__getitem__))
-        lane = timeline.lane(name, WORKER)
-        self.samples.orders.append((lane, main, step.start, step.end, active, executions))
-        return step
+        lane = lanes.setdefault((name, WORKER, 0), len(lanes))
+        samples.orders += lane, work.index(max(work)), step.start, step.end, active, executions

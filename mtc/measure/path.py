@@ -8,50 +8,57 @@ each moment of the run once, so the parts of the path add up to the wall time.
 from __future__ import annotations
 
 from bisect import bisect_right, insort
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeAlias
 
+from mtc.measure.phases import WORKER_PHASES
 from mtc.model.records import BundleRecord
 
 # Whom a step is charged to: a label's number, its share of the calls, and of the kernel time.
 Charges: TypeAlias = Sequence[tuple[int, float, float]]
 Totals: TypeAlias = dict[int, defaultdict[str, float]]  # By label and phase, in the path's order.
+Work: TypeAlias = tuple[float, ...]  # Seconds of each of WORKER_PHASES.
 
+NO_WORK: Work = (0.0,) * len(WORKER_PHASES)
 _RECENT = 1024  # Events that are always remembered.
 _CHECKPOINTS = 128  # Older ones, evenly spread, for bundles that were out for long.
 _SAME_STEP = 0.005  # Events this close may have reached the scheduler together.
 _end = attrgetter("end")
+_submitted = attrgetter("submitted")
 
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """A wait from its parent's end to `start`, then work until `end`."""
+    """A wait from its parent's end to `start`, then a worker's `work` or the making of calls."""
 
     parent: Step | None
     wait: str  # The phase of the wait.
     start: float
     end: float
     charges: Charges
-    work: dict[str, float] | None = None
+    work: Work = NO_WORK
     bundle: int = -1  # The bundle that came back, if one did.
     since: float = 0.0  # When that bundle was cut, or the batches' first call was made.
     absorbed: Totals | None = None  # Its own parts and its forgotten ancestors', summed.
     trips: int = 0  # Round trips to a device in those parts.
 
     def add_to(self, totals: Totals) -> None:
-        for label, phases in (self.absorbed or {}).items():
-            entry = totals.setdefault(label, defaultdict(float))
-            for phase, seconds in phases.items():
-                entry[phase] += seconds
+        if self.absorbed is not None:
+            for label, phases in self.absorbed.items():
+                for phase, seconds in phases.items():
+                    totals[label][phase] += seconds
         waited = self.start - self.parent.end if self.parent else 0.0
         for label, of_calls, of_time in self.charges:
-            entry = totals.setdefault(label, defaultdict(float))
+            entry = totals[label]
             entry[self.wait] += waited * of_calls
-            for phase, seconds in (self.work or {}).items():
-                entry[phase] += seconds * (of_time if phase == "kernel" else of_calls)
+            if self.work is not NO_WORK:
+                for phase, seconds in zip(WORKER_PHASES, self.work, strict=True):
+                    entry[phase] += seconds * (of_time if phase == "kernel" else of_calls)
+            elif self.absorbed is None:
+                entry["submit"] += (self.end - self.start) * of_calls
 
 
 class CriticalPath:
@@ -59,7 +66,7 @@ class CriticalPath:
         self.began: float | None = None
         self._events: list[Step] = []  # What the driver saw, by end.
         self._script: Step | None = None  # The last batch sealed.
-        self._orders: dict[str, list[Step]] = {}  # Each device's last few, by end.
+        self._orders: dict[str, list[Step]] = defaultdict(list)  # Each device's last few, by end.
         self._returns: dict[str, Step] = {}  # The last return that each device held up.
 
     def submitted(self, charges: Charges, first_call: float, sealed: float, making: float) -> None:
@@ -76,32 +83,25 @@ class CriticalPath:
             parent = Step(None, wait, self.began, self.began, ())
         start = max(sealed - making, parent.end)
         end = max(sealed, start)
-        self._script = Step(parent, wait, start, end, charges, {"submit": end - start})
-        self._script.since = first_call
+        self._script = Step(parent, wait, start, end, charges, NO_WORK, -1, first_call)
         self._remember(self._script)
 
     def trigger(self, bundle: BundleRecord) -> Step | None:
         """The event that let this bundle be cut."""
         if not self._events:
             return None
-        newest = max(share.submitted for share in bundle.shares)
+        events, newest = self._events, max(map(_submitted, bundle.shares))
         last = self._last_before(bundle.cut)
-        while self._events[last].end < newest and last + 1 < len(self._events):
+        while events[last].end < newest and last + 1 < len(events):
             last += 1  # The scheduler read the clock before the script sealed the batch.
-        latest = self._events[last]
-        for event in reversed(self._events[max(last - 15, 0) : last + 1]):
+        latest = events[last]
+        for place in range(last, max(last - 16, -1), -1):
+            event = events[place]
             if latest.end - event.end > _SAME_STEP or bundle.reruns:
                 break
             if event.bundle in bundle.needs or (event.bundle < 0 and event.since <= newest):
                 return event
         return latest
-
-    def _previous_order(self, device: str, finished: float) -> Step | None:
-        """The order before the one that this device finished then."""
-        for order in reversed(self._orders.get(device, ())):
-            if order.end <= finished:
-                return order
-        return None
 
     def ran(
         self,
@@ -109,19 +109,21 @@ class CriticalPath:
         trigger: Step | None,
         begun: float,
         finished: float,
-        phases: dict[str, float],
+        work: Work,
         charges: Charges,
     ) -> Step:
-        previous = self._previous_order(device, finished)
+        orders = self._orders[device]
+        place = bisect_right(orders, finished, key=_end)
+        previous = orders[place - 1] if place else None
         parent = trigger
         if previous is not None and (trigger is None or previous.end >= trigger.end):
             parent = previous
-        start = max(begun, parent.end) if parent else begun
-        end = max(finished, start)
+        start = parent.end if parent and parent.end > begun else begun
+        end = finished if finished > start else start
         wait = "start" if previous is None else "queue"
-        step = Step(parent, wait, start, end, charges, _fit(phases, end - start))
-        orders = self._orders.setdefault(device, [])
-        place = bisect_right(orders, end, key=_end)
+        step = Step(parent, wait, start, end, charges, _fit(work, end - start))
+        if end > finished:
+            place = bisect_right(orders, end, key=_end)
         if place < len(orders):
             # Its other replica kept this order from being reported before the device's next.
             following = orders[place]
@@ -136,7 +138,7 @@ class CriticalPath:
     ) -> None:
         end = max(bundle.returned, last.end) if last else bundle.returned
         wait = "return" if bundle.timings else "lost"
-        step = Step(last, wait, end, end, charges, None, bundle.number, bundle.cut, trips=1)
+        step = Step(last, wait, end, end, charges, NO_WORK, bundle.number, bundle.cut, trips=1)
         self._returns[device] = step
         self._remember(step)
 
@@ -152,10 +154,15 @@ class CriticalPath:
         return _sum_back(self._events[-1], {})[:2] if self._events else ({}, 0)
 
     def _last_before(self, time: float) -> int:
+        if self._events[-1].end <= time:
+            return len(self._events) - 1
         return max(bisect_right(self._events, time, key=_end) - 1, 0)
 
     def _remember(self, step: Step) -> None:
-        insort(self._events, step, key=_end)
+        if self._events and step.end < self._events[-1].end:
+            insort(self._events, step, key=_end)
+        else:
+            self._events.append(step)
         if len(self._events) > 4 * _RECENT + len(self._returns):
             self._forget()
 
@@ -169,31 +176,34 @@ class CriticalPath:
 
         kept = dict.fromkeys(self._events)
         kept.update((step, None) for orders in self._orders.values() for step in orders)
-        visits = Counter(kept.keys())
+        seen = set(kept)
+        forks: dict[Step, None] = {}
         for step in kept:
             ancestor = step.parent
-            while ancestor is not None:
-                visits[ancestor] += 1
-                ancestor = ancestor.parent if visits[ancestor] == 1 else None
-        kept.update((step, None) for step, count in visits.items() if count > 1)
+            while ancestor is not None and ancestor not in seen:
+                seen.add(ancestor)
+                ancestor = ancestor.parent
+            if ancestor is not None:
+                forks[ancestor] = None
+        kept |= forks
 
         for step in kept:
             if step.parent is not None and step.parent not in kept:
                 step.absorbed, step.trips, step.parent = _sum_back(step, kept)
                 step.start = step.parent.end if step.parent else step.start
-                step.work = None
+                step.work = NO_WORK
 
 
-def _fit(phases: dict[str, float], seconds: float) -> dict[str, float]:
+def _fit(work: Work, seconds: float) -> Work:
     """A worker's phases, made to fill the time for which the order had the device to itself."""
-    measured = sum(phases.values())
-    if measured <= seconds:
-        return {**phases, "launch": phases.get("launch", 0.0) + seconds - measured}
+    compiling, transfer, launch, kernel, check = work
+    others = compiling + transfer + launch + check
+    if (spare := seconds - kernel - others) >= 0:
+        return compiling, transfer, launch + spare, kernel, check
     # The order overlapped the one before. Copies and launches can hide there; kernels can't.
-    kernel = min(phases.get("kernel", 0.0), seconds)
-    others = measured - phases.get("kernel", 0.0)
+    kernel = min(kernel, seconds)
     scale = (seconds - kernel) / others if others > 0 else 0.0
-    return {phase: spent * scale for phase, spent in phases.items()} | {"kernel": kernel}
+    return compiling * scale, transfer * scale, launch * scale, kernel, check * scale
 
 
 def _waited(batch: Step, event: Step, next_call: float) -> bool:
@@ -206,7 +216,7 @@ def _sum_back(last: Step, stops: dict[Step, None]) -> tuple[Totals, int, Step | 
     chain = [last]
     while (parent := chain[-1].parent) is not None and parent not in stops:
         chain.append(parent)
-    totals: Totals = {}
+    totals: Totals = defaultdict(lambda: defaultdict(float))
     for step in reversed(chain):
         step.add_to(totals)
-    return totals, sum(step.trips for step in chain), parent
+    return dict(totals), sum(step.trips for step in chain), parent

@@ -14,7 +14,7 @@ from mtc.measure.ledger import Ledger
 from mtc.measure.progress import Progress
 from mtc.measure.status import Gauge
 from mtc.measure.trace import Trace
-from mtc.model.records import Backlog, Record
+from mtc.model.records import Backlog, Record, Submission
 
 if TYPE_CHECKING:
     from mtc.measure.live import Feed
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _TURN = 0.2  # Seconds between looks at the progress display and the live feed.
 _PAUSE = 1.0
 _STEPS = 128  # Records are entered many at a time, while the code for it is in the CPU's cache.
+_HIDDEN_STEPS = 12  # So few take less time than a worker needs to answer.
 
 
 class Recorder:
@@ -46,10 +47,14 @@ class Recorder:
         self._closed = False
 
     def record(self, records: list[Record]) -> None:
-        if records:
-            self._steps.append((records[:], self._clock(), self._capturing))
-            if len(self._steps) >= _STEPS or len(records) >= _STEPS:
-                self._unless_reporting(self._catch_up)
+        if not records:
+            return
+        steps = self._steps
+        steps.append((records[:], self._clock(), self._capturing))
+        # New calls have just been sent out, so a script that waits for them loses nothing now.
+        due = _HIDDEN_STEPS if type(records[0]) is Submission else _STEPS
+        if len(steps) >= due or len(records) >= _STEPS:
+            self._unless_reporting(self._catch_up)
 
     def spent(self, phase: Literal["submit", "schedule"], seconds: float) -> None:
         if phase == "submit":

@@ -10,41 +10,48 @@ from mtc.measure.timeline import Timeline
 from mtc.model.indexing import Array, Ints, ints
 from mtc.model.messages import TaskTiming
 
-_BUNDLE_PHASES = ("queue", "compile", "transfer", "launch", "check", "return")
-_ROWS = 2048
+_BUNDLE_PHASES = ("queue", "return", "compile", "transfer", "launch", "check")
+_MOST_NUMBERS = 1 << 14
 
 
 class Samples:
+    """Each list holds its rows end to end, which NumPy reads twice as fast as tuples."""
+
     def __init__(self) -> None:
         self.histograms = Histograms()  # A series for each label and each of CALL_PHASES.
         self.timeline = Timeline()
-        self.batches: list[tuple[float, ...]] = []  # Label, calls, and seconds to make one.
-        self.shares: list[tuple[float, ...]] = []  # Label, calls, and each of _BUNDLE_PHASES.
-        self.orders: list[tuple[float, ...]] = []  # Spans of the timeline.
-        self.tasks: list[tuple[int, int, float, TaskTiming]] = []  # Lane, label, clock shift.
+        self.batches: list[float] = []  # Label, calls, and seconds to make one.
+        self.shares: list[float] = []  # Label, calls, and each of _BUNDLE_PHASES.
+        self.orders: list[float] = []  # Spans of the timeline.
+        self._tasks: list[float] = []
+        self._starts: list[Array] = []
+        self._ends: list[Array] = []
+
+    def add_task(self, lane: int, label: int, shift: float, task: TaskTiming) -> None:
+        self._tasks += lane, label, shift, task.calls, task.seconds, len(task.starts)
+        self._starts.append(task.starts)
+        self._ends.append(task.ends)
 
     def digest_if_many(self) -> None:
-        if len(self.batches) + len(self.shares) + len(self.tasks) > _ROWS:
+        if len(self.batches) + len(self.shares) + len(self._tasks) > _MOST_NUMBERS:
             self.digest()
 
     def digest(self) -> None:
         for rows, phases in ((self.batches, ("submit",)), (self.shares, _BUNDLE_PHASES)):
             if rows:
-                table = np.array(rows)
+                table = _take(rows, 2 + len(phases))
                 series = _series(table[:, :1], phases).ravel()
                 self.histograms.add(series, table[:, 2:].ravel(), table[:, 1].repeat(len(phases)))
         if self.orders:
-            self.timeline.add(np.array(self.orders))
-        if self.tasks:
+            self.timeline.add(_take(self.orders, 6))
+        if self._tasks:
             self._digest_tasks()
-        self.batches, self.shares, self.orders, self.tasks = [], [], [], []
 
     def _digest_tasks(self) -> None:
-        rows = [(*head, task.calls, task.seconds, len(task.starts)) for *head, task in self.tasks]
-        lanes, labels, shifts, calls, seconds, sampled = np.array(rows).T
+        lanes, labels, shifts, calls, seconds, sampled = _take(self._tasks, 6).T
         counts = sampled.astype(np.int64)
-        starts = np.concatenate([row[-1].starts for row in self.tasks])
-        ends = np.concatenate([row[-1].ends for row in self.tasks])
+        starts, ends = np.concatenate(self._starts), np.concatenate(self._ends)
+        self._starts, self._ends = [], []
         series = _series(labels, ("kernel",)).repeat(counts)
         # On the host's clock a float steps by 0.24 µs. Within a step of the mean, that is better.
         means = (seconds / calls).repeat(counts)
@@ -54,6 +61,12 @@ class Samples:
         first = np.minimum.reduceat(starts, firsts) + shifts
         last = np.maximum.reduceat(ends, firsts) + shifts
         self.timeline.add(np.column_stack([lanes, labels, first, last, last - first, calls]))
+
+
+def _take(rows: list[float], width: int) -> Array:
+    table = np.fromiter(rows, float, len(rows)).reshape(-1, width)
+    rows.clear()
+    return table
 
 
 def _series(labels: Array, phases: tuple[str, ...]) -> Ints:

@@ -63,7 +63,7 @@ def summarise(ledger: Ledger) -> Report:
 class _Run:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.accounts = list(ledger.labels.values())
+        self.accounts = ledger.accounts
         self.calls = max(sum(account.calls for account in self.accounts), 1)
         self.path, self.trips = ledger.path.totals()
         last = ledger.last_settlement

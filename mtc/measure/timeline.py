@@ -28,12 +28,9 @@ class Lane(NamedTuple):
 
 class Timeline:
     def __init__(self) -> None:
-        self.lanes: dict[tuple[str, int, int], int] = {}
+        self.lanes: dict[tuple[str, int, int], int] = {}  # Numbers, by `Lane`.
         self.spans: Array = np.empty((0, 6))  # Replaced, never changed, so reports may share it.
         self.resolution = 0.0  # Spans that start this close together may have been merged.
-
-    def lane(self, device: str, slot: int, replica: int = 0) -> int:
-        return self.lanes.setdefault((device, slot, replica), len(self.lanes))
 
     def add(self, spans: Array) -> None:
         self.spans = np.concatenate([self.spans, spans])
