@@ -1,5 +1,6 @@
 // Runs a kernel whose threads wait for each other. Each thread of a block is a fiber, which runs
-// until it must wait and then hands over to the next that is ready, always in the same order.
+// until it must wait and then hands over to the next lane of its warp that is ready. A warp runs
+// until all its lanes are at the barrier or have returned, and then the next warp does.
 #pragma once
 
 #include <cpu/switch.h>
@@ -8,192 +9,196 @@ extern "C" {
 char* mtc_stacks;  // Set by the loader.
 }
 
-namespace mtc {
+#define MTC_INLINED __attribute__((always_inline)) inline
 
-constexpr size_t stack_bytes = 640 * 1024;  // As in host.py.
-
-struct Thread;
-// Computes each member's `result` once all the members of a warp operation have arrived.
-using Combine = void (*)(Thread* lanes, unsigned members);
-
-struct Thread {
-  void* context;
-  uint3 index;
-  unsigned mask;  // The lanes that it waits for.
-  unsigned long long value, result;
-  Combine combine;
-  int source;
-  Place place;  // Where it waits.
-};
-
-// Sets of lanes.
-struct Warp {
-  unsigned alive, exchanging, converging;
-};
-
-// The threads of the block that is running.
-static struct Team {
-  Thread threads[1024];
-  Warp warps[32];
-  unsigned size, alive, current;
-  unsigned short ready[1024];  // A ring.
-  unsigned first_ready, end_ready;
-  unsigned short at_barrier[1024];
-  unsigned arrived, votes;
-  unsigned last_arrived, last_votes;  // Of the barrier that was released last.
-  void* launcher;
-  void (*run_body)(void*);
-  void* body;
-  bool failed;
-} team;
+// Other threads write through the same pointers, which Clang would take to be impossible.
+#define __restrict__
+#define __restrict
 
 #define MTC_FOR_LANES(lane, mask)                                              \
   for (unsigned rest = mask, lane; rest && (lane = __builtin_ctz(rest), true); \
        rest &= rest - 1)
 
-static inline unsigned lane_id() { return team.current % 32; }
-static inline void make_ready(unsigned thread) { team.ready[team.end_ready++ % 1024] = thread; }
+namespace mtc {
 
-static inline void return_to_launcher() {
-  void* unused;
-  switch_context(&unused, team.launcher);
-}
+constexpr size_t stack_bytes = 640 * 1024;  // As in host.py.
+
+using Word = unsigned long long;
+
+struct alignas(64) Thread {
+  Context context;
+  uint3 index;
+  unsigned lane;
+  Place place;  // Where it waits for its warp.
+};
+
+// The warp that is running.
+static struct Warp {
+  Thread *lanes, *current;
+  unsigned ready, alive, exchanging, converging, in_step;  // Sets of lanes.
+  unsigned released_alive;  // Who was alive when `shown` was filled.
+  unsigned masks[32];       // Whom each exchanging lane waits for.
+  Word offered[32], shown[32];
+} warp;
+
+// The block that is running.
+static struct Team {
+  Thread threads[1024];
+  unsigned size, warp_id;
+  unsigned alive[32];  // Each warp's lanes.
+  Place barrier;       // Where threads wait; its line is 0 while none does.
+  unsigned votes, last_votes;
+  Context launcher;
+  void* body;
+  bool failed;
+} team;
+
+static inline unsigned lane_id() { return warp.current->lane; }
+
+static inline void return_to_launcher() { switch_context(&warp.current->context, &team.launcher); }
 
 static inline void abandon_grid() {
   team.failed = true;
   return_to_launcher();
 }
 
-static inline void release_barrier() {
-  team.last_arrived = team.arrived;
-  team.last_votes = team.votes;
-  for (unsigned order = 0; order < team.arrived; ++order) make_ready(team.at_barrier[order]);
-  team.arrived = team.votes = 0;
-}
-
-// Lanes that have returned are not waited for.
-static inline void try_exchange(unsigned warp_id, unsigned mask) {
-  Warp& warp = team.warps[warp_id];
-  Thread* lanes = team.threads + warp_id * 32;
-  unsigned members = mask & warp.alive;
-  if (members & ~warp.exchanging) return;
-  MTC_FOR_LANES(lane, members) {
-    if ((lanes[lane].mask & warp.alive) != members) return;
+// The lanes whose partners have all arrived, with the same mask. Those that returned don't count.
+static inline unsigned complete_exchanges() {
+  unsigned complete = 0;
+  for (unsigned waiting = warp.exchanging; waiting;) {
+    unsigned members = warp.masks[__builtin_ctz(waiting)] & warp.alive, agreeing = 0;
+    for (unsigned lane = 0; lane < 32; ++lane) {
+      agreeing |= unsigned((warp.masks[lane] & warp.alive) == members) << lane;
+    }
+    if ((agreeing & waiting) == members) complete |= members;
+    waiting &= ~agreeing;
   }
-  lanes[__builtin_ctz(members)].combine(lanes, members);
-  warp.exchanging &= ~members;
-  MTC_FOR_LANES(lane, members) make_ready(warp_id * 32 + lane);
+  return complete;
 }
 
-// When no thread can run, the lanes of each warp that are earliest in the source go on together,
-// much as hardware brings a divided warp back into step.
-static inline void converge(unsigned warp_id) {
-  Warp& warp = team.warps[warp_id];
-  Thread* lanes = team.threads + warp_id * 32;
+// The lanes that are earliest in the source go on together, much as hardware brings a divided
+// warp back into step.
+static inline unsigned earliest_converging() {
   unsigned members = 0;
   int earliest = __INT_MAX__;
   MTC_FOR_LANES(lane, warp.converging) {
-    if (lanes[lane].place.line < earliest) members = 0, earliest = lanes[lane].place.line;
-    if (lanes[lane].place.line == earliest) members |= 1u << lane;
+    int line = warp.lanes[lane].place.line;
+    if (line < earliest) members = 0, earliest = line;
+    if (line == earliest) members |= 1u << lane;
   }
-  warp.converging &= ~members;
-  MTC_FOR_LANES(lane, members) {
-    lanes[lane].result = members;
-    make_ready(warp_id * 32 + lane);
+  return members;
+}
+
+static inline void enter_warp(unsigned id) {
+  team.warp_id = id;
+  warp.lanes = team.threads + id * 32;
+  warp.ready = warp.alive = team.alive[id];
+}
+
+// After the last warp, every thread that is alive is at the barrier.
+static inline void enter_next_warp() {
+  team.alive[team.warp_id] = warp.alive;
+  do {
+    unsigned next = team.warp_id + 1;
+    if (next * 32 >= team.size) {
+      if (team.barrier.line == 0) return_to_launcher();
+      team.last_votes = team.votes;
+      next = team.votes = team.barrier.line = 0;
+    }
+    enter_warp(next);
+  } while (!warp.ready);
+}
+
+// Makes some lanes ready, once none is.
+__attribute__((noinline)) static void find_work() {
+  if (!(warp.exchanging | warp.converging)) {
+    enter_next_warp();
+  } else if ((warp.ready = complete_exchanges())) {
+    warp.exchanging &= ~warp.ready;
+    warp.released_alive = warp.alive;
+    __builtin_memcpy(warp.shown, warp.offered, sizeof warp.shown);
+  } else if (warp.converging) {
+    warp.ready = warp.in_step = earliest_converging();
+    warp.converging &= ~warp.ready;
+  } else {
+    Thread& stuck = warp.lanes[__builtin_ctz(warp.exchanging)];
+    threadIdx = stuck.index;
+    fail(stuck.place, "threads reach a warp operation unevenly: ",
+         "some that its mask names are waiting elsewhere");
   }
 }
 
-__attribute__((noinline)) static void find_work() {
-  if (team.alive == 0) return_to_launcher();
-  unsigned warp_count = (team.size + 31) / 32;
-  for (unsigned warp = 0; warp < warp_count; ++warp) converge(warp);
-  for (unsigned warp = 0; warp < warp_count && team.first_ready == team.end_ready; ++warp) {
-    MTC_FOR_LANES(lane, team.warps[warp].exchanging) {
-      Thread& stuck = team.threads[warp * 32 + lane];
-      threadIdx = stuck.index;
-      fail(stuck.place, "threads reach a warp operation unevenly: ",
-           "some that its mask names are waiting elsewhere");
-    }
-  }
+static MTC_INLINED void run_next(Context* from) {
+  Thread* next = warp.current = warp.lanes + __builtin_ctz(warp.ready);
+  warp.ready &= warp.ready - 1;
+  threadIdx = next->index;
+  switch_context(from, &next->context);
 }
 
 // Runs other threads until this one has been made ready again.
-__attribute__((noinline)) static void wait() {
-  if (team.first_ready == team.end_ready) find_work();
-  Thread& self = team.threads[team.current];
-  team.current = team.ready[team.first_ready++ % 1024];
-  Thread& next = team.threads[team.current];
-  threadIdx = next.index;
-  if (&next != &self) switch_context(&self.context, next.context);
+static MTC_INLINED void wait() {
+  if (__builtin_expect(!warp.ready, 0)) find_work();
+  run_next(&warp.current->context);
 }
 
-__attribute__((cold)) static inline void check_same_barrier(Place here, Place there) {
+__attribute__((noinline)) static void reach_other_barrier(Place here) {
+  Place there = team.barrier;
+  team.barrier = here;
+  if (there.line == 0) return;
   if (here.line == there.line && !__builtin_strcmp(here.file, there.file)) return;
   char detail[512];
   __builtin_snprintf(detail, sizeof detail, "others wait at %s:%d", there.file, there.line);
   fail(here, "threads reach a barrier unevenly: ", detail);
 }
 
-static inline void barrier(bool vote, Place place) {
-  if (team.arrived == 0) team.threads[team.current].place = place;
-  team.at_barrier[team.arrived++] = team.current;
-  Place first = team.threads[team.at_barrier[0]].place;
-  if (place.line != first.line || place.file != first.file) check_same_barrier(place, first);
-  team.votes += vote;
-  if (team.arrived == team.alive) release_barrier();
+static MTC_INLINED void barrier(Place place) {
+  if (__builtin_expect(place.line != team.barrier.line || place.file != team.barrier.file, 0)) {
+    reach_other_barrier(place);
+  }
   wait();
 }
 
-static inline unsigned long long exchange(unsigned mask, unsigned long long value, int source,
-                                          Combine combine, Place place) {
-  Thread& self = team.threads[team.current];
-  self.mask = mask | 1u << lane_id();
-  self.value = value;
-  self.source = source;
-  self.combine = combine;
-  self.place = place;
-  team.warps[team.current / 32].exchanging |= 1u << lane_id();
-  try_exchange(team.current / 32, self.mask);
+// Waits for the lanes of `mask`, and returns those that came. Their values are in `warp.shown`
+// until this thread waits again.
+static MTC_INLINED unsigned exchange(unsigned mask, Word value, Place place) {
+  unsigned lane = lane_id();
+  warp.current->place = place;
+  warp.masks[lane] = mask |= 1u << lane;
+  warp.offered[lane] = value;
+  warp.exchanging |= 1u << lane;
   wait();
-  return self.result;
+  return mask & warp.released_alive;
 }
 
 // Waits for the lanes that take the same path, and returns their mask.
-static inline unsigned fall_into_step(Place place) {
-  Thread& self = team.threads[team.current];
-  self.place = place;
-  team.warps[team.current / 32].converging |= 1u << lane_id();
+static MTC_INLINED unsigned fall_into_step(Place place) {
+  warp.current->place = place;
+  warp.converging |= 1u << lane_id();
   wait();
-  return self.result;
+  return warp.in_step;
 }
 
-static void run_thread() {
-  team.run_body(team.body);
-  unsigned warp_id = team.current / 32;
-  Warp& warp = team.warps[warp_id];
+template <class F> void run_thread() {
+  (*(F*)team.body)();
   warp.alive &= ~(1u << lane_id());
-  if (--team.alive == team.arrived) release_barrier();
-  MTC_FOR_LANES(lane, warp.exchanging) {
-    if (warp.exchanging >> lane & 1) try_exchange(warp_id, team.threads[warp_id * 32 + lane].mask);
-  }
   wait();
 }
 
-static inline void run_block() {
-  team.alive = team.size;
-  team.first_ready = team.end_ready = team.arrived = team.votes = 0;
-  for (unsigned first = 0; first < team.size; first += 32) {
-    team.warps[first / 32] = {team.size - first < 32 ? (1u << (team.size - first)) - 1 : ~0u};
-  }
+// Staggered, or the tops of all stacks would compete for the same few places in the caches.
+static inline char* stack_top(unsigned id) {
+  return mtc_stacks + (id + 1) * stack_bytes - id % 128 * 320;
+}
+
+static inline void run_block(void (*start)()) {
   for (unsigned id = 0; id < team.size; ++id) {
-    // Staggered, or the tops of all stacks would compete for the same cache lines.
-    char* top = mtc_stacks + (id + 1) * stack_bytes - id % 128 * 320;
-    team.threads[id].context = new_context(top, run_thread);
-    if (id) make_ready(id);
+    team.threads[id].context = new_context(stack_top(id), start);
   }
-  team.current = 0;
-  threadIdx = {0, 0, 0};
-  switch_context(&team.launcher, team.threads[0].context);
+  for (unsigned first = 0; first < team.size; first += 32) {
+    team.alive[first / 32] = team.size - first < 32 ? (1u << (team.size - first)) - 1 : ~0u;
+  }
+  warp.exchanging = warp.converging = team.votes = team.barrier.line = 0;
+  enter_warp(0);
+  run_next(&team.launcher);
 #ifdef MTC_ADDRESS_SANITIZER
   // Frames that never returned have left their guard zones marked.
   size_t used = team.failed ? stack_bytes : 48 * 1024;
@@ -203,14 +208,14 @@ static inline void run_block() {
 
 template <class F> int run_grid(dim3 grid, dim3 shape, unsigned shared_bytes, F body) {
   if (!begin_grid(grid, shape, shared_bytes)) return 1;
-  team.run_body = [](void* body) { (*(F*)body)(); };
   team.body = &body;
   team.failed = false;
-  team.size = 0;
-  MTC_FOR_EACH(threadIdx, shape) team.threads[team.size++].index = threadIdx;
-  if (team.size == 0) return 0;
+  unsigned size = 0;
+  MTC_FOR_EACH(team.threads[size].index, shape) team.threads[size].lane = size % 32, ++size;
+  team.size = size;
+  if (size == 0) return 0;
   MTC_FOR_EACH(blockIdx, grid) {
-    run_block();
+    run_block(run_thread<F>);
     if (team.failed) return 1;
   }
   return 0;

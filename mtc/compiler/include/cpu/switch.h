@@ -1,40 +1,72 @@
-// Switches between stacks, saving only the registers that a call must preserve.
+// Switches between stacks. The switch is inlined and claims to destroy nearly every register, so
+// the compiler saves just the values that are live at that place.
 #pragma once
 
 namespace mtc {
 
-// Saves this context in *from and resumes `to`.
-void switch_context(void** from, void* to) asm("mtc_switch_context");
+// Compilers may reserve the frame and base registers, so those two are saved here.
+struct Context {
+  void *stack, *resume, *frame, *base;
+};
+
+#define MTC_EIGHT(r, a, b, c, d, e, f, g, h) r #a, r #b, r #c, r #d, r #e, r #f, r #g, r #h
 
 #if defined(__x86_64__)
-constexpr int saved_words = 8, return_address_word = 6;
-#define MTC_SWITCH_INSTRUCTIONS                                                   \
-  "pushq %rbp\n pushq %rbx\n pushq %r12\n pushq %r13\n pushq %r14\n pushq %r15\n" \
-  "movq %rsp, (%rdi)\n movq %rsi, %rsp\n"                                         \
-  "popq %r15\n popq %r14\n popq %r13\n popq %r12\n popq %rbx\n popq %rbp\n"       \
-  "ret\n"
+
+__attribute__((always_inline)) inline void switch_context(Context* from, Context* to) {
+  asm volatile(
+      "leaq 1f(%%rip), %%rax\n"
+      "movq %%rsp, (%0)\n movq %%rax, 8(%0)\n movq %%rbp, 16(%0)\n movq %%rbx, 24(%0)\n"
+      "movq (%1), %%rsp\n movq 16(%1), %%rbp\n movq 24(%1), %%rbx\n jmpq *8(%1)\n"
+      "1:"
+      : "+D"(from), "+S"(to)
+      :
+      : "memory", "cc", "rax", "rcx", "rdx", MTC_EIGHT("r", 8, 9, 10, 11, 12, 13, 14, 15),
+#ifdef __APX_F__
+        MTC_EIGHT("r", 16, 17, 18, 19, 20, 21, 22, 23),
+        MTC_EIGHT("r", 24, 25, 26, 27, 28, 29, 30, 31),
+#endif
+#ifdef __AVX512F__
+        MTC_EIGHT("xmm", 16, 17, 18, 19, 20, 21, 22, 23),
+        MTC_EIGHT("xmm", 24, 25, 26, 27, 28, 29, 30, 31), MTC_EIGHT("k", 0, 1, 2, 3, 4, 5, 6, 7),
+#endif
+        MTC_EIGHT("xmm", 0, 1, 2, 3, 4, 5, 6, 7), MTC_EIGHT("xmm", 8, 9, 10, 11, 12, 13, 14, 15),
+        "st", "st(1)", "st(2)", "st(3)", "st(4)", "st(5)", "st(6)", "st(7)");
+}
+
+// A context that calls `start`, which must not return, on the stack that ends at `top`.
+inline Context new_context(char* top, void (*start)()) {
+  void** return_address = (void**)top - 1;
+  *return_address = nullptr;
+  return {return_address, (void*)start};
+}
+
 #elif defined(__aarch64__)
-constexpr int saved_words = 20, return_address_word = 11;
-#define MTC_EACH_PAIR(op)                                                             \
-  op " x19, x20, [sp, #0]\n" op " x21, x22, [sp, #16]\n" op " x23, x24, [sp, #32]\n"  \
-  op " x25, x26, [sp, #48]\n" op " x27, x28, [sp, #64]\n" op " x29, x30, [sp, #80]\n" \
-  op " d8, d9, [sp, #96]\n" op " d10, d11, [sp, #112]\n" op " d12, d13, [sp, #128]\n" \
-  op " d14, d15, [sp, #144]\n"
-#define MTC_SWITCH_INSTRUCTIONS                                           \
-  "sub sp, sp, #160\n" MTC_EACH_PAIR("stp") "mov x2, sp\n str x2, [x0]\n" \
-  "mov sp, x1\n" MTC_EACH_PAIR("ldp") "add sp, sp, #160\n ret\n"
+
+__attribute__((always_inline)) inline void switch_context(Context* from, Context* to) {
+  register Context* saved asm("x0") = from;
+  register Context* resumed asm("x1") = to;
+  asm volatile(
+      "mov x2, sp\n adr x16, 1f\n stp x2, x16, [%0]\n stp x29, x19, [%0, #16]\n"
+      "ldp x2, x16, [%1]\n ldp x29, x19, [%1, #16]\n mov sp, x2\n mov x30, xzr\n br x16\n"
+      "1: hint #36"  // A landing pad, where branch targets are checked.
+      : "+r"(saved), "+r"(resumed)
+      :
+      : "memory", "cc", MTC_EIGHT("x", 2, 3, 4, 5, 6, 7, 8, 9),
+        MTC_EIGHT("x", 10, 11, 12, 13, 14, 15, 16, 17),
+#ifndef __APPLE__
+        "x18",
+#endif
+        MTC_EIGHT("x", 20, 21, 22, 23, 24, 25, 26, 27), "x28", "x30",
+        MTC_EIGHT("v", 0, 1, 2, 3, 4, 5, 6, 7), MTC_EIGHT("v", 8, 9, 10, 11, 12, 13, 14, 15),
+        MTC_EIGHT("v", 16, 17, 18, 19, 20, 21, 22, 23),
+        MTC_EIGHT("v", 24, 25, 26, 27, 28, 29, 30, 31));
+}
+
+inline Context new_context(char* top, void (*start)()) { return {top, (void*)start}; }
+
 #else
 #error "mtc refuses: Kernels with barriers run only on x86-64 and arm64 processors."
 #endif
-
-asm(".text\n .p2align 4\n mtc_switch_context:\n" MTC_SWITCH_INSTRUCTIONS);
-
-// A context that calls `start`, which must not return, on the stack that ends at `top`.
-inline void* new_context(char* top, void (*start)()) {
-  void** words = (void**)top - saved_words;
-  for (int word = 0; word < saved_words; ++word) words[word] = nullptr;
-  words[return_address_word] = (void*)start;
-  return words;
-}
 
 }  // namespace mtc

@@ -3,9 +3,10 @@
 
 #define MTC_HERE mtc::Place place = {}
 
-MTC_BUILTIN void __syncthreads(MTC_HERE) { mtc::barrier(false, place); }
+template <class = void> MTC_INLINED void __syncthreads(MTC_HERE) { mtc::barrier(place); }
 MTC_BUILTIN int __syncthreads_count(int vote, MTC_HERE) {
-  mtc::barrier(vote, place);
+  mtc::team.votes += vote != 0;
+  mtc::barrier(place);
   return mtc::team.last_votes;
 }
 MTC_BUILTIN int __syncthreads_or(int vote, MTC_HERE) {
@@ -15,41 +16,30 @@ MTC_BUILTIN int __syncthreads_and(int vote, MTC_HERE) { return !__syncthreads_or
 
 namespace mtc {
 
-// A lane that takes no part reads as zero.
-inline void copy_from_sources(Thread* lanes, unsigned members) {
-  MTC_FOR_LANES(lane, members) {
-    int source = lanes[lane].source;
-    lanes[lane].result = members >> source & 1 ? lanes[source].value : 0;
-  }
-}
-
-inline void count_votes(Thread* lanes, unsigned members) {
-  unsigned votes = 0;
-  MTC_FOR_LANES(lane, members) votes |= unsigned(lanes[lane].value != 0) << lane;
-  MTC_FOR_LANES(lane, members) lanes[lane].result = votes;
-}
-
-inline void find_equals(Thread* lanes, unsigned members) {
-  MTC_FOR_LANES(lane, members) {
-    unsigned equals = 0;
-    MTC_FOR_LANES(other, members) {
-      equals |= unsigned(lanes[other].value == lanes[lane].value) << other;
-    }
-    lanes[lane].result = equals;
-  }
-}
-
-template <class T> unsigned long long to_word(T value) {
+template <class T> Word to_word(T value) {
   static_assert(sizeof(T) <= 8, "warp operations take values of up to 8 bytes");
-  unsigned long long word = 0;
+  Word word = 0;
   __builtin_memcpy(&word, (const void*)&value, sizeof(T));
   return word;
 }
 
-template <class T> T shuffle(unsigned mask, T value, int source, Place place) {
-  unsigned long long word = exchange(mask, to_word(value), source, copy_from_sources, place);
+// A lane that takes no part reads as zero.
+template <class T> MTC_INLINED T shuffle(unsigned mask, T value, int source, Place place) {
+  unsigned members = exchange(mask, to_word(value), place);
+  Word word = members >> source & 1 ? warp.shown[source] : 0;
   __builtin_memcpy((void*)&value, &word, sizeof(T));
   return value;
+}
+
+// Folds the members' values into `total`. The lowest runs first, and does it for all.
+template <class T, class F>
+MTC_INLINED T fold(unsigned mask, T value, T total, F combine, Place place) {
+  unsigned members = exchange(mask, value, place), lowest = __builtin_ctz(members);
+  if (lane_id() == lowest) {
+    MTC_FOR_LANES(lane, members) total = combine(total, (T)warp.shown[lane]);
+    warp.shown[lowest] = total;
+  }
+  return warp.shown[lowest];
 }
 
 // `offset` counts from the start of this lane's group of `width`. Outside it, a lane reads itself.
@@ -81,10 +71,23 @@ template <class T> InStep<T> in_step(T& target, MTC_HERE) { return {target, plac
 
 MTC_BUILTIN unsigned __activemask(MTC_HERE) { return mtc::fall_into_step(place); }
 
+#define MTC_WARP_REDUCTION(name, start, combined)                                    \
+  template <class T> auto __reduce_##name##_sync(unsigned mask, T value, MTC_HERE) { \
+    using Int = decltype(+value);                                                    \
+    auto combine = [](Int a, Int b) -> Int { return combined; };                     \
+    return mtc::fold<Int>(mask, value, start, combine, place);                       \
+  }
+MTC_WARP_REDUCTION(add, 0, (unsigned)a + b)
+MTC_WARP_REDUCTION(min, value, min(a, b))
+MTC_WARP_REDUCTION(max, value, max(a, b))
+MTC_WARP_REDUCTION(and, value, a & b)
+MTC_WARP_REDUCTION(or, 0, a | b)
+MTC_WARP_REDUCTION(xor, 0, a ^ b)
+
 MTC_BUILTIN unsigned __ballot_sync(unsigned mask, int vote, MTC_HERE) {
-  return mtc::exchange(mask, vote, 0, mtc::count_votes, place);
+  return __reduce_or_sync(mask, unsigned(vote != 0) << mtc::lane_id(), place);
 }
-MTC_BUILTIN void __syncwarp(unsigned mask = ~0u, MTC_HERE) { __ballot_sync(mask, 0, place); }
+MTC_BUILTIN void __syncwarp(unsigned mask = ~0u, MTC_HERE) { mtc::exchange(mask, 0, place); }
 MTC_BUILTIN int __any_sync(unsigned mask, int vote, MTC_HERE) {
   return __ballot_sync(mask, vote, place) != 0;
 }
@@ -93,7 +96,10 @@ MTC_BUILTIN int __all_sync(unsigned mask, int vote, MTC_HERE) {
 }
 
 template <class T> unsigned __match_any_sync(unsigned mask, T value, MTC_HERE) {
-  return mtc::exchange(mask, mtc::to_word(value), 0, mtc::find_equals, place);
+  mtc::Word own = mtc::to_word(value);
+  unsigned members = mtc::exchange(mask, own, place), equals = 0;
+  MTC_FOR_LANES(lane, members) equals |= unsigned(mtc::warp.shown[lane] == own) << lane;
+  return equals;
 }
 template <class T> unsigned __match_all_sync(unsigned mask, T value, int* all_equal, MTC_HERE) {
   unsigned members = __ballot_sync(mask, 1, place);
@@ -102,7 +108,8 @@ template <class T> unsigned __match_all_sync(unsigned mask, T value, int* all_eq
 }
 
 #define MTC_SHUFFLE(name, source)                                                                \
-  template <class T> T name##_sync(unsigned mask, T value, int step, int width = 32, MTC_HERE) { \
+  template <class T>                                                                             \
+  MTC_INLINED T name##_sync(unsigned mask, T value, int step, int width = 32, MTC_HERE) {        \
     int lane = mtc::lane_id(), rank = lane & (width - 1);                                        \
     return mtc::shuffle(mask, value, source, place);                                             \
   }                                                                                              \
@@ -117,23 +124,3 @@ MTC_SHUFFLE(__shfl_xor, (lane ^ (step & 31)) < (lane & -width) + width ? lane ^ 
 #define __ballot(vote) __ballot_sync(__activemask(), vote)
 #define __any(vote) __any_sync(__activemask(), vote)
 #define __all(vote) __all_sync(__activemask(), vote)
-
-#define MTC_WARP_REDUCTION(name, combined)                                           \
-  template <class T> auto __reduce_##name##_sync(unsigned mask, T value, MTC_HERE) { \
-    using Word = decltype(+value);                                                   \
-    auto combine = [](mtc::Thread* lanes, unsigned members) {                        \
-      Word a = lanes[__builtin_ctz(members)].value;                                  \
-      MTC_FOR_LANES(lane, members & (members - 1)) {                                 \
-        Word b = lanes[lane].value;                                                  \
-        a = combined;                                                                \
-      }                                                                              \
-      MTC_FOR_LANES(lane, members) lanes[lane].result = a;                           \
-    };                                                                               \
-    return (Word)mtc::exchange(mask, value, 0, combine, place);                      \
-  }
-MTC_WARP_REDUCTION(add, (unsigned)a + b)
-MTC_WARP_REDUCTION(min, min(a, b))
-MTC_WARP_REDUCTION(max, max(a, b))
-MTC_WARP_REDUCTION(and, a & b)
-MTC_WARP_REDUCTION(or, a | b)
-MTC_WARP_REDUCTION(xor, a ^ b)
