@@ -25,15 +25,24 @@ def as_task(function: Callable[..., Any]) -> TaskBase:
     return FunctionTask(function, "function", {}, answered_for=True)
 
 
-@functools.lru_cache(256)
-def invoker(name: str) -> TaskBase:
+def is_plain_function(function: Any) -> bool:
+    """Whether it is code alone, and not an object that may change between calls."""
+    if type(function) is types.BuiltinFunctionType:
+        return isinstance(function.__self__, types.ModuleType)
+    return isinstance(function, types.FunctionType | np.ufunc)
+
+
+def named_task(name: str, /, *fixed: Any) -> TaskBase:
     """A task that calls its first argument. The engine learns costs, and reports them, by name."""
 
     def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     invoke.__name__ = name
-    return as_task(invoke)
+    return as_task(functools.partial(invoke, *fixed))
+
+
+invoker = functools.lru_cache(256)(named_task)
 
 
 class Caller:
@@ -64,9 +73,7 @@ class Caller:
             seen = function in self._seen
             self._seen.add(function)
             return seen
-        if type(function) is types.BuiltinFunctionType:
-            return isinstance(function.__self__, types.ModuleType)
-        return isinstance(function, np.ufunc)
+        return is_plain_function(function)
 
     def clear(self) -> None:
         self._task_for.cache_clear()

@@ -5,15 +5,19 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeGuard
+from typing import Any
 
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph, cull
+from dask._task_spec import convert_legacy_graph  # It has no public name.
 from dask.core import flatten
 from dask.order import order
+from dask.task_spec import Alias, DataNode, GraphNode
 from dask.utils import key_split
 
-from mtc.adapters.callables import Caller, invoker
+from mtc.adapters import recipes
+from mtc.adapters.callables import invoker, named_task
+from mtc.adapters.dask_nodes import Needed, Recipe
 from mtc.engine.engine import Engine, current_engine
+from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Capture, Fixed
 from mtc.language.future import Future
 from mtc.language.waiting import wait
@@ -22,7 +26,7 @@ from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS, Packed
 from mtc.model.values import OUTPUT_BITS
 
-_WORTH_A_TASK = 8  # A function, or a prefix of keys, with fewer nodes gets no task of its own.
+_WORTH_A_TASK = 8  # A recipe, or a prefix of keys, with fewer nodes gets no task of its own.
 _MOST_ARGUMENTS = 32
 
 
@@ -37,7 +41,7 @@ class DaskScheduler:
         if not isinstance(graph, Mapping):
             graph = graph.__dask_graph__()
         wanted = set(flatten([keys]))
-        submission = _Submission(cull(convert_legacy_graph(dict(graph)), wanted), wanted)
+        submission = _Submission(_needed_for(wanted, convert_legacy_graph(dict(graph))), wanted)
         try:
             with self._engine.active():
                 values = submission.submit()
@@ -49,19 +53,36 @@ class DaskScheduler:
         return _nested(keys, values)
 
 
+def _needed_for(wanted: set[Hashable], graph: dict[Any, GraphNode]) -> dict[Any, GraphNode]:
+    nodes, keys = {}, list(wanted)
+    while keys:
+        if (key := keys.pop()) not in nodes:
+            if key not in graph:
+                raise KeyError(f"{key!r} is not a key in the graph")
+            nodes[key] = graph[key]
+            keys += graph[key].dependencies
+    return nodes
+
+
 class _Submission:
     def __init__(self, nodes: dict[Any, GraphNode], wanted: set[Hashable]) -> None:
         self.calls: list[int] = []
         self._nodes = nodes
-        self._caller = Caller()
         self._capture = Capture("A node of the graph", by_reference=False)
         self._values: dict[Hashable, Any] = {}  # Futures, or the graph's own data.
         self._uses = collections.Counter(wanted)
         self._uses.update(key for node in nodes.values() for key in node.dependencies)
-        for key in self._uses.keys() - nodes.keys():
-            raise KeyError(f"{key!r} is not a key in the graph")
-        self._plain = {key: node for key, node in nodes.items() if _is_plain(node)}
-        self._function_counts = collections.Counter(id(node.func) for node in self._plain.values())
+        self._recipes = {
+            key: Recipe(node) for key, node in nodes.items() if self._needs_a_call(key, node)
+        }
+        self._form_counts = collections.Counter(recipe.form for recipe in self._recipes.values())
+        self._tasks: dict[Hashable, TaskBase] = {}  # By form.
+        self._callables: dict[int, Any] = {}  # Those among the data, packed once; by id.
+
+    def _needs_a_call(self, key: Hashable, node: GraphNode) -> bool:
+        if isinstance(node, DataNode):  # As a call's value, what several nodes use is pickled once.
+            return self._uses[key] > 1 and type(node.value) not in ATOMS
+        return not isinstance(node, Alias)
 
     @functools.cached_property
     def _prefix_counts(self) -> collections.Counter[str]:
@@ -82,32 +103,39 @@ class _Submission:
         return values
 
     def _value_of(self, key: Hashable, node: GraphNode) -> Any:
-        if isinstance(node, Alias):
-            return self._values[node.target]
-        # Data that several nodes use becomes a call's value, so that it is pickled once.
-        if isinstance(node, DataNode) and (self._uses[key] == 1 or type(node.value) in ATOMS):
-            return node.value
-        plain = self._plain.get(key)
-        if plain is not None and self._function_counts[id(plain.func)] >= _WORTH_A_TASK:
-            args = tuple(self._argument(value, place) for place, value in enumerate(plain.args))
-            kwargs = {name: self._argument(value, name) for name, value in plain.kwargs.items()}
-            future = self._caller.call(plain.func, args, kwargs)
+        if (recipe := self._recipes.pop(key, None)) is None:
+            return self._values[node.target] if isinstance(node, Alias) else node({})
+        data = [self._values[item.key] if type(item) is Needed else item for item in recipe.data]
+        form = recipe.form
+        if self._form_counts[form] < _WORTH_A_TASK or len(data) > _MOST_ARGUMENTS:
+            given = self._exactly(recipe.functions + data, "node")
+            task = invoker(self._prefix(key), recipes.follow_packed)
+            future = task(recipes.write(recipe.steps), given)
         else:
-            prefix = key_split(key)
-            name = prefix if self._prefix_counts[prefix] >= _WORTH_A_TASK else "dask"
-            inputs = {needed: self._values[needed] for needed in node.dependencies}
-            future = invoker(name)(self._exactly(node, "node"), self._exactly(inputs, "inputs"))
+            if form not in self._tasks:
+                self._tasks[form] = self._task_for(key, recipe)
+            future = self._tasks[form](*map(self._argument, data, range(len(data))))
         self.calls.append(future._ref >> OUTPUT_BITS)
         return future
 
-    def _argument(self, value: Any, place: int | str) -> Any:
-        if isinstance(value, TaskRef):
-            value = self._values[value.key]
-        elif isinstance(value, Alias):
-            value = self._values[value.target]
-        elif isinstance(value, DataNode):
-            value = value.value
-        return value if isinstance(value, Future) else self._exactly(value, place)
+    def _task_for(self, key: Hashable, recipe: Recipe) -> TaskBase:
+        functions = recipe.functions
+        is_one_call = recipe.steps[0] == recipes.FUNCTION and len(functions) == 1
+        name = functions[0].__name__ if is_one_call else self._prefix(key)
+        return named_task(name, recipes.follow, recipes.write(recipe.steps), *functions)
+
+    def _prefix(self, key: Hashable) -> str:
+        prefix = key_split(key)
+        return prefix if self._prefix_counts[prefix] >= _WORTH_A_TASK else "dask"
+
+    def _argument(self, value: Any, place: int) -> Any:
+        if type(value) in ATOMS or isinstance(value, Future):
+            return value
+        if not callable(value):
+            return self._exactly(value, place)
+        if id(value) not in self._callables:
+            self._callables[id(value)] = self._exactly(value, place)
+        return self._callables[id(value)]
 
     def _exactly(self, value: Any, place: int | str) -> Any:
         """mtc reseeds a random generator that travels twice, but a graph must repeat its draws."""
@@ -115,13 +143,6 @@ class _Submission:
         if type(argument) is Fixed and type(argument.cell) is Packed:
             argument.cell = argument.cell._replace(reseed=False)
         return argument
-
-
-def _is_plain(node: GraphNode) -> TypeGuard[Task]:
-    """Whether it is one call of a function, whose arguments are data or other nodes' values."""
-    if type(node) is not Task or node.has_subgraph() or len(node.args) > _MOST_ARGUMENTS:
-        return False
-    return not any(isinstance(value, Task) for value in (*node.args, *node.kwargs.values()))
 
 
 def _raise_first_failure(futures: list[Future]) -> None:

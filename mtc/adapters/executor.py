@@ -25,6 +25,7 @@ from mtc.model.values import OUTPUT_BITS, assemble
 _ROWS_AT_ONCE = 1 << 14
 _BURST_CALLS, _BURST_SECONDS = 8, 0.0005  # A burst goes on while calls come at least this fast.
 _LONGEST_BURST_SECONDS = 0.02
+_FEW_CALLS = 2  # A link of a chain, and the one before it while its callbacks run.
 
 
 class StandardFuture(concurrent.futures.Future[Any]):
@@ -115,7 +116,9 @@ class Executor(concurrent.futures.Executor):
         future = self._futures[call] = StandardFuture(source, loop)
         self._unwatched.append(call)
         # Watching wakes the engine. Left to another thread, it covers many calls at a time.
-        if not self._watch_is_due:
+        if len(self._futures) <= _FEW_CALLS:
+            self._watch_new_calls()
+        elif not self._watch_is_due:
             self._watch_is_due = True
             loop.threads.submit([self._watch_new_calls])
         if loop.intake.closed:  # That thread may have ended.

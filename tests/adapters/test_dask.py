@@ -2,6 +2,7 @@ import operator
 import os
 import time
 import traceback
+import weakref
 
 import dask
 import dask.array as da
@@ -10,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
 
 import mtc
 
@@ -43,6 +44,43 @@ def test_graphs_of_task_objects(get):
     total = Task("total", sum, List(*(part.ref() for part in parts)), start=TaskRef("part-0"))
     nodes = [DataNode("base", np.array([2, 3])), *parts, total]
     assert get({node.key: node for node in nodes}, "total").tolist() == [1024, 29525]
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+def test_each_part_of_a_fused_node_runs_once(get, copies):
+    def fused(n):
+        made = Task("made", list, TaskRef("text"))
+        left = Task("left", lambda items, extra: items.append(extra), made.ref(), extra=n)
+        both = Task("both", lambda _, items: items, left.ref(), made.ref())
+        return Task.fuse(both, left, made, key=("fused", n))
+
+    graph = {node.key: node for node in map(fused, range(copies))}
+    keys = list(graph)
+    graph["text"] = Task("text", str.lower, "AB")
+    assert get(graph, keys) == tuple(["a", "b", n] for n in range(copies))
+
+
+def test_a_long_fused_chain(get):
+    links = [Task(("link", n + 1), operator.add, TaskRef(("link", n)), 1) for n in range(2000)]
+    assert get({("link", 0): 5, "end": Task.fuse(*links, key="end")}, "end") == 2005
+
+
+def test_a_fused_node_frees_its_parts_as_it_goes(get):
+    first = Task("first", np.zeros, 3)
+    watched = Task("watched", weakref.ref, first.ref())
+    gone = Task("gone", lambda reference: reference() is None, watched.ref())
+    assert get({"gone": Task.fuse(first, watched, gone)}, "gone") is True
+
+
+def test_a_kind_of_node_of_the_users_own(get):
+    class Doubling(GraphNode):
+        def __init__(self, key, source):
+            self.key, self.source, self._dependencies = key, source, frozenset([source])
+
+        def __call__(self, values):
+            return 2 * values[self.source]
+
+    assert get({"x": (abs, -4), "y": Doubling("y", "x")}, "y") == 8
 
 
 def test_bad_graphs_are_refused(get):
