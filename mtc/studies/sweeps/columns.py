@@ -120,7 +120,8 @@ def _from_text(column: pd.Series, cells: Numerals, need: Need, convention: Conve
     text = cells.plain(convention, whole=need.kind == "int")
     whole = need.kind == "int" or (need.kind == "any" and matches(text, r"^-?\d+$").all())
     values = pc.cast(text, pa.float64()).to_numpy()
-    refuse(np.isinf(values) & matches(text, r"\d"), "is too large for a floating-point number")
+    if (infinite := np.isinf(values)).any():
+        refuse(infinite & matches(text, r"\d"), "is too large for a floating-point number")
     return pd.Series(_integers(text, values) if whole else values, column.index, name=column.name)
 
 

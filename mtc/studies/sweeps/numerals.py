@@ -68,6 +68,8 @@ class Numerals:
         """The cells as a program would write them. `whole` says that integers are expected."""
         refuse(~self.valid, "is not a number")
         mark = self._mark(convention, whole)
+        if mark == "." and not matches(self.text, rf"^\+|[,{_GAPS}\x{{2212}}]").any():
+            return self.text
         text = pc.replace_substring_regex(self.text, rf"^\+|[{OTHER_MARK[mark]}{_GAPS}]", "")
         return pc.replace_substring(pc.replace_substring(text, mark, "."), "\u2212", "-")
 

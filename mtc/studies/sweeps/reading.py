@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mtc.studies.sweeps.errors import TableError
@@ -130,7 +131,8 @@ def _delimited(path: Path, encoding: str, wanted: set[str]) -> Iterator[Cells]:
         headings = next(itertools.islice(above, header.position, None), [])
         first, size = header.position + 2, CHUNK_CELLS // (len(headings) + 4) + 1
         try:
-            while rows := list(itertools.islice(reader, size)):
+            # As tuples, since the garbage collector would search lists again and again.
+            while rows := list(map(tuple, itertools.islice(reader, size))):
                 frame = _text_frame(rows, headings, first, str(path))
                 yield Cells(frame, str(path), convention=SEPARATORS[separator])
                 first += len(rows)
@@ -154,7 +156,7 @@ def _find_separator(lines: list[str], wanted: set[str]) -> tuple[str, _Header]:
 
 
 def _text_frame(
-    rows: list[list[str]], headings: list[str], first: int, source: str
+    rows: list[tuple[str, ...]], headings: list[str], first: int, source: str
 ) -> pd.DataFrame:
     width = len(headings)
     if set(map(len, rows)) != {width}:
@@ -164,9 +166,11 @@ def _text_frame(
                     f"{source}, row {number} has {len(row)} cells, but the header has {width}; "
                     "put quotes around any cell that contains the separator"
                 )
-        rows = [(row + [""] * width)[:width] for row in rows]
-    frame = pd.DataFrame(rows, index=range(first, first + len(rows)), dtype=object)
-    frame = frame.astype("string[pyarrow]").apply(lambda column: column.str.strip())
+        rows = [(row + ("",) * width)[:width] for row in rows]
+    cells = pa.array(list(itertools.chain.from_iterable(rows)), pa.large_string())
+    text = pd.array(pc.utf8_trim_whitespace(cells), "string[pyarrow]")
+    frame = pd.DataFrame({at: text[at::width] for at in range(width)})
+    frame.index += first
     return frame.set_axis(headings, axis=1)[frame.ne("").any(axis=1)]
 
 

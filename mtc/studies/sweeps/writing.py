@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -69,12 +70,14 @@ def _arrow_column(column: pd.Series) -> pa.Array:
         return _arrow_column(column.astype(object))
     if column.dtype != object:
         return pa.array(column)
-    if not any(isinstance(cell, dict | pd.Series) for cell in column):  # Arrow would mangle keys.
+    cells = column.tolist()
+    kinds = set(map(type, cells))
+    if not any(issubclass(kind, dict | pd.Series) for kind in kinds):  # Arrow would mangle keys.
         try:
-            return pa.array([_arrow_cell(cell) for cell in column])
+            return pa.array(cells if kinds <= {str, NoneType} else list(map(_arrow_cell, cells)))
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass  # Parquet has no type for these values, or none for all of them.
-    return pa.array([as_text(cell) for cell in column], pa.large_string())
+    return pa.array(list(map(as_text, cells)), pa.large_string())
 
 
 def _arrow_cell(cell: Any) -> Any:
@@ -85,6 +88,8 @@ def _arrow_cell(cell: Any) -> Any:
 
 def as_text(cell: Any) -> str | None:
     """A cell that is no number. Arrays, lists and dicts become JSON, in full."""
+    if type(cell) is str:
+        return _encodable(cell)
     if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
         return None
     return _json_text(cell) if isinstance(cell, _NESTED) else _encodable(str(cell))
@@ -118,7 +123,8 @@ def _delimited(separator: str) -> Callable[[pd.DataFrame, Path], None]:
     def write(frame: pd.DataFrame, path: Path) -> None:
         headings = _defused(pd.Series(frame.columns, dtype=object))
         texts = {name: _defused(frame[name]) for name in frame if frame[name].dtype.kind in "OU"}
-        risky = any(text.str.contains(_FALSE_BREAK).any() for text in [headings, *texts.values()])
+        cells = map(pa.array, [headings, *texts.values()])
+        risky = any(numerals.matches(column, _FALSE_BREAK).any() for column in cells)
         safe = frame.copy(deep=False)
         for name, text in texts.items():
             safe[name] = text
@@ -131,7 +137,7 @@ def _delimited(separator: str) -> Callable[[pd.DataFrame, Path], None]:
 def _defused(column: pd.Series) -> pd.Series:
     """Text, with an apostrophe before any that a spreadsheet would run as a formula."""
     if not isinstance(column.dtype, pd.StringDtype):
-        column = pd.Series(map(as_text, column), column.index, dtype=object)
+        column = pd.Series(map(as_text, column.tolist()), column.index, dtype=object)
     text = column.astype("string[pyarrow]").fillna("")
     cells = pa.array(text)
     formulas = numerals.matches(cells, _FORMULA_START)
