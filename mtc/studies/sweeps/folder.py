@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import json
+import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -95,9 +96,15 @@ class Folder:
                 raise TableError(f"{file} is damaged; delete it to run its rows again") from None
         return parts
 
-    def failed_rows(self, start: int) -> np.ndarray:
-        errors = pq.ParquetFile(self.file(start)).read([ERROR])[ERROR]
-        return np.flatnonzero(errors.is_valid().to_numpy(zero_copy_only=False))
+    def failed_rows(self, start: int, file_columns: Sequence[str] = ()) -> np.ndarray:
+        """Those with an error, and those whose files, named in these columns, are gone."""
+        part = pq.ParquetFile(self.file(start)).read([ERROR, *file_columns])
+        failed = part[ERROR].is_valid().to_numpy(zero_copy_only=False)
+        for name in file_columns:
+            failed = failed | [
+                not (path and os.path.exists(path)) for path in part[name].to_pylist()
+            ]
+        return np.flatnonzero(failed)
 
     def add(self, start: int, part: pa.Table) -> None:
         with replacing(self.file(start)) as draft:

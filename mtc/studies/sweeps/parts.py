@@ -13,12 +13,13 @@ import numpy as np
 
 from mtc.engine.journal.files import Survey
 from mtc.language.base import TaskBase
+from mtc.language.commands import CommandTask
 from mtc.language.future_array import FutureArray
 from mtc.studies.sweeps.folder import Folder, opened
 from mtc.studies.sweeps.identity import InputFiles, identify
 from mtc.studies.sweeps.matching import Matched
 from mtc.studies.sweeps.reading import with_index_as_columns
-from mtc.studies.sweeps.results import ERROR, beside, collect
+from mtc.studies.sweeps.results import ERROR, beside, collect, output_labels
 from mtc.studies.sweeps.writing import to_arrow
 
 FIRST_ROWS = 4  # Until something finishes, a row may be of any size.
@@ -79,7 +80,8 @@ class _Run:
         self._task, self._matched, self._folder = task, matched, folder
         self._inputs = InputFiles(folder.path, task, matched)
         self._pace = _Pace()
-        self._stretches = _stretches(folder, len(matched), self._pace)
+        files = output_labels(task.output_names) if isinstance(task, CommandTask) else []
+        self._stretches = _stretches(folder, len(matched), self._pace, files)
         self._pending: list[_Pending] = []
 
     def finish(self) -> int:
@@ -134,7 +136,9 @@ class _Run:
         return len(rows) - len(succeeded)
 
 
-def _stretches(folder: Folder, count: int, pace: _Pace) -> Iterator[_Stretch]:
+def _stretches(
+    folder: Folder, count: int, pace: _Pace, file_columns: list[str]
+) -> Iterator[_Stretch]:
     """What is left to run: the failed rows of each part, and the rows between the parts."""
     position = 0
     for start, length in [*folder.parts(), (count, 0)]:
@@ -142,7 +146,7 @@ def _stretches(folder: Folder, count: int, pace: _Pace) -> Iterator[_Stretch]:
             rows = np.arange(position, min(position + pace.part_rows, start))
             yield _Stretch(position, rows, is_retry=False)
             position += len(rows)
-        failed = start + folder.failed_rows(start) if length else np.empty(0, int)
+        failed = start + folder.failed_rows(start, file_columns) if length else np.empty(0, int)
         while len(failed):
             rows, failed = failed[: pace.part_rows], failed[pace.part_rows :]
             yield _Stretch(start, rows, is_retry=True)

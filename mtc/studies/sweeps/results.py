@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -28,12 +30,15 @@ def collect(futures: FutureArray, output_names: Sequence[str]) -> pd.DataFrame:
 
     columns: dict[Hashable, pd.Series] = {}
     outputs = _by_name(values, output_names)
-    for name, cells in outputs.items():
-        # A fit may well return its own "error".
-        label = names.unused(name, "_out", outputs) if name == ERROR else name
+    for label, cells in zip(output_labels(outputs), outputs.values(), strict=True):
         columns[label] = _spread(_column(cells), succeeded)
     columns[ERROR] = pd.Series(errors, dtype=object, copy=False)
     return pd.DataFrame(columns, copy=False)
+
+
+def output_labels(outputs: Collection[str]) -> list[str]:
+    """A fit may well return its own "error"."""
+    return [names.unused(name, "_out", outputs) if name == ERROR else name for name in outputs]
 
 
 def beside(table: pd.DataFrame, outcome: pd.DataFrame, used: Collection[Hashable]) -> pd.DataFrame:
@@ -64,7 +69,7 @@ def _by_name(values: Any, output_names: Sequence[str]) -> dict[str, Any]:
     if isinstance(values, np.ndarray) or not any(map(_has_fields, set(map(type, values)))):
         return {single: values}
     records = [_fields(value, output_names, single) for value in values]
-    keys = dict.fromkeys(key for record in records for key in record)
+    keys = dict.fromkeys(itertools.chain.from_iterable(records))
     return {str(key): [record.get(key) for record in records] for key in keys}
 
 
@@ -74,6 +79,8 @@ def _has_fields(kind: type) -> bool:
 
 
 def _fields(value: Any, output_names: Sequence[str], single: str) -> Mapping[Any, Any]:
+    if type(value) is dict:
+        return value
     if isinstance(value, Mapping | pd.Series):
         return dict(value)
     if hasattr(value, "_fields"):
@@ -98,8 +105,15 @@ def _column(cells: Any) -> pd.Series:
         present = np.array([cell is not None for cell in cells])
         return _spread(_column([cell for cell in cells if cell is not None]), present)
     if kinds and all(issubclass(kind, _NUMBERS) for kind in kinds):
-        return pd.Series(cells)
+        return _numbers(cells, kinds)
     return _objects(cells)
+
+
+def _numbers(cells: list[Any], kinds: set[type]) -> pd.Series:
+    if kinds in ({int}, {float}):  # Several times faster than pandas' search for a type.
+        with contextlib.suppress(OverflowError):
+            return pd.Series(np.array(cells, next(iter(kinds))), copy=False)
+    return pd.Series(cells)
 
 
 def _objects(cells: Any) -> pd.Series:

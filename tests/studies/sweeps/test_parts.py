@@ -124,6 +124,21 @@ def test_an_input_named_by_a_bare_word_is_watched_too(tmp_path, monkeypatch):
         mtc.sweep(size, table, to="out")
 
 
+@pytest.mark.parametrize("output", ["log", "error"])
+def test_a_row_whose_output_file_is_gone_runs_again(tmp_path, output):
+    stamp = mtc.command(
+        lambda x: ["date", "+%N"], out={output: f"{tmp_path}/{{x}}.txt"}, stdout=output
+    )
+    files = [tmp_path / f"{x}.txt" for x in range(3)]
+    with mtc.Engine(cpus=1, gpus=0):  # An engine lets one call alone write each path.
+        mtc.sweep(stamp, {"x": range(3)}, to=tmp_path / "results")
+    before = [file.read_text() for file in files]
+    files[1].unlink()
+    mtc.sweep(stamp, {"x": range(3)}, to=tmp_path / "results")
+    assert [file.read_text() in before for file in files] == [True, False, True]
+    assert pd.read_parquet(tmp_path / "results").error.isna().all()
+
+
 def variants(kind, number):
     def add(x: int, y: int = 0):
         return x + y
