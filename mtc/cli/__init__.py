@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from mtc.cli._exits import INTERRUPTED, Failure
-from mtc.model.errors import Error
+from mtc.cli._extras import EXTRAS
+from mtc.model.errors import Error, SiteError
 
 
 class _Commands(click.Group):
@@ -31,6 +32,13 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
         except Error as error:
             raise Failure(error) from error
+        except ModuleNotFoundError as error:
+            module = str(error.name).partition(".")[0]
+            for extra in EXTRAS:
+                if module in extra.modules:
+                    message = f"{module} is not installed. {extra.remedy([module])}"
+                    raise Failure(SiteError(message)) from error
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

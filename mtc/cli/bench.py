@@ -30,7 +30,7 @@ from mtc.cli import _options
     metavar="SECONDS",
     help="The least length of a timed run. Longer gives steadier figures.",
 )
-@click.option("--cpus", type=click.IntRange(1, 4096), metavar="N", help="Cores to use.")
+@_options.cpus
 @_options.gpus
 @_options.as_json
 def command(

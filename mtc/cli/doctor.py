@@ -14,12 +14,8 @@ import click
 import mtc
 from mtc.cli import _options
 from mtc.cli._exits import BAD_CONFIGURATION
+from mtc.cli._extras import CLUSTER, EXTRAS, Extra
 
-_EXTRAS = {
-    "jit": ("@mtc.jit", ("numba",)),
-    "cluster": ("sites and batch jobs", ("distributed", "parsl", "pydantic", "cryptography")),
-    "tables": ("sweeps and plots", ("pandas", "pyarrow", "openpyxl", "scipy", "matplotlib")),
-}
 _MARKS = {"ok": "green", "absent": "dim", "problem": "bold red"}
 
 
@@ -83,20 +79,19 @@ def _compilers(has_gpu: bool) -> Iterator[Finding]:
 
 
 def _extras() -> Iterator[Finding]:
-    for extra, (purpose, _) in _EXTRAS.items():
+    for extra in EXTRAS:
         if missing := _missing(extra):
-            remedy = f"`pip install '.[{extra}]'` in mtc's folder brings {', '.join(missing)}."
-            yield Finding("Extras", extra, "absent", f"For {purpose}: {remedy}")
+            yield Finding("Extras", extra.name, "absent", extra.remedy(missing))
         else:
-            yield Finding("Extras", extra, "ok", f"For {purpose}.")
+            yield Finding("Extras", extra.name, "ok", f"For {extra.purpose}.")
 
 
-def _missing(extra: str) -> list[str]:
-    return [module for module in _EXTRAS[extra][1] if find_spec(module) is None]
+def _missing(extra: Extra) -> list[str]:
+    return [module for module in extra.modules if find_spec(module) is None]
 
 
 def _sites() -> Iterator[Finding]:
-    if _missing("cluster"):
+    if _missing(CLUSTER):
         return
     from mtc.cluster import list_sites
 

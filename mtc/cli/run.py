@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mtc.cli import _options
-from mtc.cli._exits import TASK_FAILED, is_misconfiguration
+from mtc.cli._exits import BAD_CONFIGURATION, TASK_FAILED, is_misconfiguration
 
 if TYPE_CHECKING:
     from mtc.engine.engine import Engine
@@ -53,7 +53,7 @@ def command(
         if is_misconfiguration(error):
             raise
         _print_traceback(error, script)
-        sys.exit(TASK_FAILED)
+        sys.exit(BAD_CONFIGURATION if _refused_by_an_engine(error) else TASK_FAILED)
     finally:
         if report is not None:
             _save_reports(engines, report)
@@ -69,6 +69,14 @@ def _execute(script: Path, arguments: Sequence[str]) -> None:
     except SystemExit as stop:
         if stop.code not in (0, None):  # After a plain exit, the default engine still finishes.
             raise
+
+
+def _refused_by_an_engine(error: Exception) -> bool:
+    """Whether it came from making or starting one, and so is about its arguments."""
+    from mtc.engine.engine import Engine
+
+    setting_up = Engine.__init__.__code__, Engine.start.__code__
+    return any(frame.f_code in setting_up for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _print_traceback(error: Exception, script: Path) -> None:

@@ -97,6 +97,8 @@ def command(
     to_folder = output.endswith(os.sep) or path.is_dir()
     if to_folder and plot:
         raise click.UsageError("--plot needs the results in one file, not in a folder.")
+    if over and not plot:
+        raise click.UsageError("--over says what to plot over, so it needs --plot.")
     if not to_folder:
         _check_output(path, params)
     tables: list[Any] = [reading.TableFile(params, sheet, decimal, encoding)] if params else []

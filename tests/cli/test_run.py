@@ -70,6 +70,13 @@ def test_an_unknown_site_is_told_without_a_traceback(script):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("argument", ["cpus=-1", "verify='twice'", "trace='no/such/folder.json'"])
+def test_a_bad_argument_of_the_engine_is_bad_configuration(script, argument):
+    done = mtc("run", script(f"mtc.Engine({argument}).start()"))
+    assert done.returncode == 2
+    assert argument.partition("=")[0] in done.stderr.splitlines()[-1]
+
+
 def test_each_engine_gets_a_report(script, tmp_path):
     path = script("""
         for calls in (1, 2):

@@ -117,3 +117,12 @@ def test_what_tasks_print_stays_out_of_the_json(tmp_path):
     done = sweep("loud.py:say --grid x=1,2 -o out.csv --json --cpus 1")
     assert json.loads(done.stdout)["rows"] == 2
     assert done.stderr.count("called") == 2 and "loading" in done.stderr
+
+
+def test_without_the_tables_extra_it_says_what_to_install():
+    hidden = "import sys; sys.modules['pyarrow'] = None; import mtc.__main__"
+    line = "sweep model.py:invert --grid x=1,2 -o out.csv"
+    done = subprocess.run([sys.executable, "-c", hidden, *line.split()], capture_output=True)
+    assert done.returncode == 2
+    assert b"pyarrow is not installed" in done.stderr
+    assert b".[tables]" in done.stderr
