@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mtc.measure.files import check_report_path, check_writable
+from mtc.measure.files import check_savable, check_writable
 
 
 def _checked(convert: Callable[[str], Any]) -> Callable[..., Any]:
@@ -33,7 +33,7 @@ def _trace(text: str) -> Path:
 
 
 site = click.option("--site", metavar="SITE", help="A site's name or TOML file, or 'allocation'.")
-cpus = click.option("--cpus", type=click.IntRange(min=1), metavar="N", help="CPU workers.")
+cpus = click.option("--cpus", type=click.IntRange(1, 4096), metavar="N", help="CPU workers.")
 gpus = click.option(
     "--gpus",
     callback=_checked(_gpus),
@@ -42,7 +42,7 @@ gpus = click.option(
 )
 report = click.option(
     "--report",
-    callback=_checked(check_report_path),
+    callback=_checked(check_savable),
     metavar="FILE",
     help="Save the report as .html, .json or .txt.",
 )

@@ -1,11 +1,13 @@
-"""Checks made before a run on the files that it will write at its end."""
+"""The files that a run writes at its end, and the checks made on them before it starts."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-REPORT_SUFFIXES = (".html", ".json", ".txt")
+TEXT_SUFFIXES = (".html", ".json", ".txt")
 
 
 def check_writable(path: str | os.PathLike[str], what: str) -> Path:
@@ -21,7 +23,17 @@ def check_writable(path: str | os.PathLike[str], what: str) -> Path:
     return path
 
 
-def check_report_path(path: str | os.PathLike[str]) -> Path:
-    if Path(path).suffix.lower() not in REPORT_SUFFIXES:
-        raise ValueError(f"Can't write the report to {path}: end its name in .html, .json or .txt.")
-    return check_writable(path, "the report")
+def check_savable(
+    path: str | os.PathLike[str], what: str = "the report", suffixes: Sequence[str] = TEXT_SUFFIXES
+) -> Path:
+    if Path(path).suffix.lower() not in suffixes:
+        endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise ValueError(f"Can't write {what} to {path}: end its name in {endings}.")
+    return check_writable(path, what)
+
+
+def save_text(figures: Any, path: Path) -> None:
+    """Write a report or a study's results, in the form that the suffix names."""
+    write = {".html": figures.to_html, ".json": figures.to_json, ".txt": figures.__repr__}
+    text = write[path.suffix.lower()]() + "\n"
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")

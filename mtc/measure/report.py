@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from mtc.measure.figures import Advice, DeviceUse, Graph, Node, Part, Phase
-from mtc.measure.files import check_report_path
+from mtc.measure.files import check_savable, save_text
 from mtc.measure.timeline import Timeline
 
 
@@ -66,10 +66,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.html`, `.json` or `.txt` file."""
-        path = check_report_path(path)
-        write = {".html": self.to_html, ".json": self.to_json, ".txt": self.__str__}
-        text = write[path.suffix.lower()]() + "\n"
-        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        save_text(self, check_savable(path))
 
     def __repr__(self) -> str:
         from mtc.measure.text import plain

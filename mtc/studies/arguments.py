@@ -43,7 +43,7 @@ def bound_names(task: TaskBase) -> set[str]:
 def bound_values(task: TaskBase) -> dict[str, Any]:
     """What `partial` gave, and a kernel's defaults."""
     if (kernel := as_kernel(task)) is None:
-        return {name: _thawed(cell) for name, cell in getattr(task, "_fixed", {}).items()}
+        return {name: thawed(cell) for name, cell in getattr(task, "_fixed", {}).items()}
     dtypes = {python_name(given.name): given.dtype for given in kernel.inputs}
     values = kernel._defaults | kernel._fixed
     return {name: _held(cell, dtypes[name]) for name, cell in values.items()}
@@ -56,7 +56,8 @@ def _held(cell: Any, dtype: Any) -> Any:
     return cell.result() if isinstance(cell, Future) else cell
 
 
-def _thawed(cell: Any) -> Any:
+def thawed(cell: Any) -> Any:
+    """The value of an argument that a Python task's `partial` has bound."""
     if not isinstance(cell, Fixed):
         return cell
     by_ref = {future._ref: future for future in cell.futures}

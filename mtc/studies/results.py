@@ -12,7 +12,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from mtc.measure import text
-from mtc.measure.files import check_writable
+from mtc.measure.files import TEXT_SUFFIXES, check_savable, save_text
 from mtc.measure.page import environment
 from mtc.measure.tables import Table
 from mtc.measure.units import printable
@@ -21,7 +21,6 @@ from mtc.model.errors import SiteError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TEXT_SUFFIXES = (".html", ".json", ".txt")
 PLOT_SUFFIXES = (".pdf", ".png", ".svg")
 
 _FRAGMENT = """\
@@ -56,21 +55,17 @@ class StudyResult(abc.ABC):
     def check_path(cls, path: str | os.PathLike[str]) -> Path:
         """Refuse a file that `save` could not write. Call it before a long study starts."""
         suffixes = TEXT_SUFFIXES + (PLOT_SUFFIXES if issubclass(cls, PlottedResult) else ())
-        suffix = Path(path).suffix.lower()
-        if suffix not in suffixes:
-            raise ValueError(f"Can't write {path}: end its name in one of {', '.join(suffixes)}.")
-        if suffix in PLOT_SUFFIXES:
+        checked = check_savable(path, "the study's results", suffixes)
+        if checked.suffix.lower() in PLOT_SUFFIXES:
             _blank_figure()
-        return check_writable(path, "the study's results")
+        return checked
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.html`, `.json` or `.txt` file; or a plot, as `.pdf`, `.png` or `.svg`."""
         self._write(self.check_path(path))
 
     def _write(self, path: Path) -> None:
-        write = {".html": self.to_html, ".json": self.to_json, ".txt": self.__repr__}
-        content = write[path.suffix.lower()]() + "\n"
-        path.write_text(content, encoding="utf-8", errors="backslashreplace")
+        save_text(self, path)
 
     def __rich__(self) -> RenderableType:
         return text.spaced(
@@ -111,5 +106,6 @@ def _blank_figure() -> Figure:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise SiteError("Plots need Matplotlib: pip install 'mtc[tables]'.") from error
+        remedy = "In mtc's folder, run `pip install '.[tables]'`."
+        raise SiteError(f"Plots need Matplotlib. {remedy}") from error
     return Figure(dpi=150, layout="constrained")

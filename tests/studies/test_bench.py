@@ -173,4 +173,4 @@ def test_tables_need_no_matplotlib(tmp_path):
         code=2,
     )
     assert "round trip, mtc" in output
-    assert "mtc[tables]" in errors
+    assert ".[tables]" in errors

@@ -22,10 +22,10 @@ from mtc.model.errors import Error
 from mtc.node.discovery import usable_cores
 from mtc.node.local import MOST_WORKERS, check_count
 from mtc.node.process import WorkerSpec
+from mtc.studies.arguments import matched_rows
 from mtc.studies.hardware import ENOUGH_IDLE, choose_workers, doublings, idle_cores, private_engine
 from mtc.studies.scaling.curve import Scaling, Step
-from mtc.studies.sweeps.errors import TableError
-from mtc.studies.sweeps.matching import Matched, match
+from mtc.studies.sweeps.matching import Matched
 
 _GPU_COUNTS = (8, 16, 24, 32, 48, 64, 96, 128, 192)
 _BUSY_SECONDS = {"gpu": 0.02, "cpu": 0.15}  # Of a run on all the processors.
@@ -48,9 +48,7 @@ def scaling(
     The table's rows are sampled or repeated to fill the device, so each may run many times.
     `counts` are the numbers of processors to try. `gpus=[2]` picks a card, and `gpus=0` the cores.
     """
-    matched = match(task, table, seed=seed)
-    if not len(matched):
-        raise TableError("the table has no rows, so there is nothing to measure")
+    matched = matched_rows(task, table, seed)
     _check_kind(task, gpus)
     if counts is not None:
         counts = list(counts)

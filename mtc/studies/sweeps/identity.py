@@ -15,7 +15,7 @@ from mtc.engine.journal.fingerprints import Walk, fingerprint
 from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Fixed
 from mtc.language.future import Future
-from mtc.model.packing import Link, unpack
+from mtc.studies.arguments import thawed
 from mtc.studies.sweeps.errors import TableError
 from mtc.studies.sweeps.matching import Matched
 
@@ -45,9 +45,7 @@ def _settled(task: TaskBase) -> TaskBase:
         if isinstance(bound, Future):
             values[name] = bound.result()
         elif isinstance(bound, Fixed) and bound.futures:
-            results = {future._ref: future.result() for future in bound.futures}
-            is_link = isinstance(bound.cell, Link)
-            values[name] = results[bound.cell.ref] if is_link else unpack(bound.cell, results.get)
+            values[name] = thawed(bound)
     return task.partial(**values) if values else task
 
 
