@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from dask._task_spec import convert_legacy_graph  # It has no public name.
 from dask.core import flatten
 from dask.order import order
-from dask.task_spec import Alias, DataNode, GraphNode
+from dask.task_spec import Alias, DataNode, GraphNode, Task
 from dask.utils import key_split
 
 from mtc.adapters import recipes
@@ -26,7 +27,7 @@ from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS, Packed
 from mtc.model.values import OUTPUT_BITS
 
-_WORTH_A_TASK = 8  # A recipe, or a prefix of keys, with fewer nodes gets no task of its own.
+_WORTH_A_TASK = 8  # A layer, or a prefix of keys, with fewer nodes gets no task of its own.
 _MOST_ARGUMENTS = 32
 
 
@@ -64,6 +65,16 @@ def _needed_for(wanted: set[Hashable], graph: dict[Any, GraphNode]) -> dict[Any,
     return nodes
 
 
+@dataclass(slots=True)
+class _Layer:
+    """Nodes that differ only in their data."""
+
+    recipe: bytes
+    functions: list[Any]
+    nodes: int = 0
+    task: TaskBase | None = None
+
+
 class _Submission:
     def __init__(self, nodes: dict[Any, GraphNode], wanted: set[Hashable]) -> None:
         self.calls: list[int] = []
@@ -72,11 +83,15 @@ class _Submission:
         self._values: dict[Hashable, Any] = {}  # Futures, or the graph's own data.
         self._uses = collections.Counter(wanted)
         self._uses.update(key for node in nodes.values() for key in node.dependencies)
-        self._recipes = {
-            key: Recipe(node) for key, node in nodes.items() if self._needs_a_call(key, node)
-        }
-        self._form_counts = collections.Counter(recipe.form for recipe in self._recipes.values())
-        self._tasks: dict[Hashable, TaskBase] = {}  # By form.
+        self._pending: dict[Hashable, tuple[_Layer, tuple[Any, ...]]] = {}  # With the node's data.
+        layers: dict[Hashable, _Layer] = {}
+        for key, node in nodes.items():
+            if self._needs_a_call(key, node):
+                recipe = Recipe(node)
+                if (layer := layers.get(form := recipe.form)) is None:
+                    layer = layers[form] = _Layer(recipes.write(recipe.steps), recipe.functions)
+                layer.nodes += 1
+                self._pending[key] = layer, tuple(recipe.data)
         self._callables: dict[int, Any] = {}  # Those among the data, packed once; by id.
 
     def _needs_a_call(self, key: Hashable, node: GraphNode) -> bool:
@@ -103,26 +118,24 @@ class _Submission:
         return values
 
     def _value_of(self, key: Hashable, node: GraphNode) -> Any:
-        if (recipe := self._recipes.pop(key, None)) is None:
+        if key not in self._pending:
             return self._values[node.target] if isinstance(node, Alias) else node({})
-        data = [self._values[item.key] if type(item) is Needed else item for item in recipe.data]
-        form = recipe.form
-        if self._form_counts[form] < _WORTH_A_TASK or len(data) > _MOST_ARGUMENTS:
-            given = self._exactly(recipe.functions + data, "node")
+        layer, given = self._pending.pop(key)
+        data = [self._values[item.key] if type(item) is Needed else item for item in given]
+        if layer.nodes < _WORTH_A_TASK or len(data) > _MOST_ARGUMENTS:
             task = invoker(self._prefix(key), recipes.follow_packed)
-            future = task(recipes.write(recipe.steps), given)
+            future = task(layer.recipe, self._exactly(layer.functions + data, "node"))
         else:
-            if form not in self._tasks:
-                self._tasks[form] = self._task_for(key, recipe)
-            future = self._tasks[form](*map(self._argument, data, range(len(data))))
+            layer.task = layer.task or self._task_for(key, layer)
+            future = layer.task(*map(self._argument, data, range(len(data))))
         self.calls.append(future._ref >> OUTPUT_BITS)
         return future
 
-    def _task_for(self, key: Hashable, recipe: Recipe) -> TaskBase:
-        functions = recipe.functions
-        is_one_call = recipe.steps[0] == recipes.FUNCTION and len(functions) == 1
+    def _task_for(self, key: Hashable, layer: _Layer) -> TaskBase:
+        node, functions = self._nodes[key], layer.functions
+        is_one_call = isinstance(node, Task) and len(functions) == 1 and functions[0] is node.func
         name = functions[0].__name__ if is_one_call else self._prefix(key)
-        return named_task(name, recipes.follow, recipes.write(recipe.steps), *functions)
+        return named_task(name, recipes.follow, layer.recipe, *functions)
 
     def _prefix(self, key: Hashable) -> str:
         prefix = key_split(key)
