@@ -212,3 +212,16 @@ def test_intermediate_values_are_freed():
         assert chain.compute(scheduler=engine.get)[0] == 30
     assert len(held) > 10
     assert max(held) < 6
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_journal_restores_nodes_only_if_their_functions_are_unchanged(tmp_path, count):
+    def run(function):
+        graph = {("y", n): (abs, (function, n)) for n in range(count)}
+        with mtc.Engine(cpus=1, gpus=0, journal=tmp_path / "journal") as engine:
+            values = engine.get(graph, list(graph))
+        return values[-1], engine.report().restored
+
+    assert run(lambda n: n + 1) == (count, 0)
+    assert run(lambda n: n + 1) == (count, count)
+    assert run(lambda n: n + 2) == (count + 1, 0)
