@@ -29,6 +29,7 @@ from mtc.model.values import OUTPUT_BITS
 
 _WORTH_A_TASK = 8  # A layer, or a prefix of keys, with fewer nodes gets no task of its own.
 _MOST_ARGUMENTS = 32
+_SMALL_BYTES = 4096
 
 
 class DaskScheduler:
@@ -92,7 +93,8 @@ class _Submission:
                     layer = layers[form] = _Layer(recipes.write(recipe.steps), recipe.functions)
                 layer.nodes += 1
                 self._pending[key] = layer, tuple(recipe.data)
-        self._callables: dict[int, Any] = {}  # Those among the data, packed once; by id.
+        # Small data is packed once, by id. It is kept alive, so that no other object gets its id.
+        self._packed: dict[int, tuple[Any, Fixed]] = {}
 
     def _needs_a_call(self, key: Hashable, node: GraphNode) -> bool:
         if isinstance(node, DataNode):  # As a call's value, what several nodes use is pickled once.
@@ -144,11 +146,12 @@ class _Submission:
     def _argument(self, value: Any, place: int) -> Any:
         if type(value) in ATOMS or isinstance(value, Future):
             return value
-        if not callable(value):
-            return self._exactly(value, place)
-        if id(value) not in self._callables:
-            self._callables[id(value)] = self._exactly(value, place)
-        return self._callables[id(value)]
+        if id(value) in self._packed:
+            return self._packed[id(value)][1]
+        argument = self._exactly(value, place)
+        if type(argument.cell) is Packed and argument.cell.nbytes <= _SMALL_BYTES:
+            self._packed[id(value)] = value, argument
+        return argument
 
     def _exactly(self, value: Any, place: int | str) -> Any:
         """mtc reseeds a random generator that travels twice, but a graph must repeat its draws."""
