@@ -25,15 +25,25 @@ def bare(value):
     return value.host if isinstance(value, ndarray) else value
 
 
+class Pointer:
+    def __init__(self, host, offset):
+        self.host, self.offset, self.ptr = host, offset, host.ctypes.data + offset
+
+    def __add__(self, offset):
+        return Pointer(self.host, self.offset + offset)
+
+
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     """Like CuPy's, it doesn't turn into a NumPy array by itself."""
 
     __cuda_array_interface__ = None
     device = SimpleNamespace(synchronize=nothing)
 
-    def __init__(self, shape=(), dtype=float, host=None, base=None):
+    def __init__(self, shape=(), dtype=float, memptr=None, host=None, base=None):
+        if memptr is not None:
+            host = np.ndarray(shape, dtype, memptr.host, memptr.offset)
         self.host, self.base = np.empty(shape, dtype) if host is None else np.asarray(host), base
-        self.data = SimpleNamespace(ptr=self.host.ctypes.data)
+        self.data = Pointer(self.host, 0)
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "nbytes", "size", "flags"):
@@ -74,7 +84,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.host.copy()
 
 
-class Stream:
+class Stream(contextlib.nullcontext):
     ptr = 0
     use = synchronize = nothing
 
@@ -102,6 +112,7 @@ def install():
         setattr(cupy, name, lifted(getattr(np, name)))
     cupy.asarray = lambda x, *a, **k: x if isinstance(x, ndarray) else cupy.array(x, *a, **k)
     cuda.Stream, cuda.get_current_stream = Stream, Stream
+    cupy.fft = SimpleNamespace(config=SimpleNamespace(get_plan_cache=list))
     cuda.MemoryPool = lambda: SimpleNamespace(malloc=None)
     cuda.using_allocator = contextlib.nullcontext
     cuda.runtime = SimpleNamespace(

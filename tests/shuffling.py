@@ -34,8 +34,9 @@ class Event:
 class Stream:
     """Its queue holds bare addresses, as a GPU's does, so it keeps no memory alive."""
 
-    def __init__(self, device):
-        self.device, self.queue = device, collections.deque()
+    def __init__(self, device, urgent=None):
+        self.device, self.queue, self.urgent = device, collections.deque(), urgent
+        device.every_stream.append(self)
 
     def upload(self, address, source):
         self.queue.append((ctypes.memmove, address, source.ctypes.data, source.nbytes))
@@ -86,12 +87,15 @@ class Shuffler(Cpu):
         super().__init__(ctypes.addressof(self.unread), slots, sanitize)
         self.random = random.Random(os.environ.get("MTC_TEST_SEED", "0"))
         self.direct = CpuStream()
-        self.places = {half: [Stream(self) for _ in range(slots)] for half in (None, 0, 1)}
+        self.every_stream = []
+        self.places = {
+            half: [Stream(self, Stream(self)) for _ in range(slots)] for half in (None, 0, 1)
+        }
         self.graveyard = collections.deque(maxlen=64)
 
     def advance(self):
         for _ in range(self.random.randint(1, 8)):
-            if ready := [s for streams in self.places.values() for s in streams if s.can_go()]:
+            if ready := [stream for stream in self.every_stream if stream.can_go()]:
                 work = self.random.choice(ready).queue.popleft()
                 if not isinstance(work, Event):
                     work[0](*work[1:])
@@ -119,5 +123,5 @@ class Shuffler(Cpu):
     def load(self, program):
         return Kernel(super().load(program), self)
 
-    def stop_after(self, seconds):
+    def expect(self, ids, seconds):
         pass

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mtc.model.arrays import Shape
-from mtc.model.indexing import Array
+from mtc.model.indexing import Array, Ints
 from mtc.model.messages import Kind
 from mtc.model.program import Program
 
@@ -48,6 +48,10 @@ class Event(Protocol):
 
 class Stream(Protocol):
     """Work on one stream runs in order. Each method may return before its work has begun."""
+
+    @property
+    def urgent(self) -> Stream:
+        """Another stream, or this one, whose work doesn't queue behind the device's kernels."""
 
     def upload(self, address: int, source: Array) -> None: ...
     def download(self, target: Array, address: int) -> None: ...
@@ -90,13 +94,19 @@ class Backend(Protocol):
 
     def streams(self, half: int | None = None) -> Sequence[Stream]: ...
 
+    def compile(self, program: Program) -> None:
+        """Make `load` quick. Any thread may call it."""
+
     def load(self, program: Program) -> Loaded: ...
 
     def annotate(self, name: str) -> Callable[[], None]:
         """Begin a range for profilers such as Nsight. The function returned ends it."""
 
-    def stop_after(self, seconds: float | None) -> None:
-        """Start no more calls after that time, if the device can be told so."""
+    def expect(self, ids: Ints, seconds: float | None) -> None:
+        """The next leg's ids by row, to name a call that crashes, and when to start no more.
+
+        Only a device that runs one call at a time can heed either.
+        """
 
 
 def drain(stream: Stream) -> None:

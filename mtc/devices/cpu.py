@@ -15,12 +15,24 @@ from mtc import compiler
 from mtc.devices.backend import Launch, Memory
 from mtc.devices.wrapper import sweeper, wrapper
 from mtc.model.arrays import Shape
-from mtc.model.indexing import Array
+from mtc.model.indexing import Array, Ints
 from mtc.model.messages import Kind
 from mtc.model.program import Program
 
 _NEVER = 2**64 - 1
 _LARGE = 1 << 28
+
+
+class _Host(ctypes.Structure):
+    """As `cpu_run.h` reads it."""
+
+    _fields_ = (
+        ("read_clock", ctypes.c_void_p),
+        ("clock", ctypes.c_int64),
+        ("running", ctypes.c_void_p),
+        ("ids", ctypes.c_char_p),
+        ("deadline", ctypes.c_uint64),
+    )
 
 
 class _Moment(float):
@@ -32,6 +44,10 @@ class _Moment(float):
 
 
 class CpuStream:
+    @property
+    def urgent(self) -> CpuStream:
+        return self
+
     @functools.cached_property
     def _sweep(self) -> Any:
         sweep = compiler.build_for_cpu(compiler.EMPTY_PROGRAM, sweeper("cpu")).mtc_sweep
@@ -58,9 +74,9 @@ class CpuStream:
 
 
 class CpuKernel:
-    def __init__(self, library: ctypes.CDLL, host: ctypes.Array[ctypes.c_uint64]) -> None:
+    def __init__(self, library: ctypes.CDLL, host: _Host) -> None:
         self._library = library
-        self._host = host
+        self._host = ctypes.pointer(host)
         library.mtc_run.argtypes = (
             [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_uint] * 4
         )
@@ -88,9 +104,7 @@ class Cpu:
         self.sanitizing = sanitize
         self._streams = [CpuStream()]
         read_clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
-        self._host = (ctypes.c_uint64 * 4)(
-            read_clock, time.CLOCK_MONOTONIC, running_address, _NEVER
-        )
+        self._host = _Host(read_clock, time.CLOCK_MONOTONIC, running_address, None, _NEVER)
 
     def allocate(self, nbytes: int) -> Memory:
         if nbytes > _LARGE:  # The system would promise the memory, and kill a process later.
@@ -112,19 +126,26 @@ class Cpu:
     def streams(self, half: int | None = None) -> Sequence[CpuStream]:
         return self._streams
 
-    def load(self, program: Program) -> CpuKernel:
+    def _library(self, program: Program) -> ctypes.CDLL:
         if self.sanitizing:
             program = dataclasses.replace(program, flags=(*program.flags, "-fsanitize=address"))
-        self._streams[0].sweep(0, 0, 0)  # So that its compiling counts as such.
         if program.jit:
             from mtc.devices.jit import cpu_library
 
-            return CpuKernel(cpu_library(program), self._host)
-        return CpuKernel(compiler.build_for_cpu(program, wrapper("cpu", program)), self._host)
+            return cpu_library(program)
+        return compiler.build_for_cpu(program, wrapper("cpu", program))
+
+    def compile(self, program: Program) -> None:
+        self._library(program)
+
+    def load(self, program: Program) -> CpuKernel:
+        self._streams[0].sweep(0, 0, 0)  # So that its compiling counts as such.
+        return CpuKernel(self._library(program), self._host)
 
     def annotate(self, name: str) -> Callable[[], None]:
         return lambda: None
 
-    def stop_after(self, seconds: float | None) -> None:
+    def expect(self, ids: Ints, seconds: float | None) -> None:
         now = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        self._host[3] = _NEVER if seconds is None else now + int(seconds * 1e9)
+        self._host.ids = ids.tobytes()
+        self._host.deadline = _NEVER if seconds is None else now + int(seconds * 1e9)

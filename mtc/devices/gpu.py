@@ -14,10 +14,11 @@ from cupy.cuda import driver, nvtx, runtime
 
 from mtc import compiler
 from mtc.devices.backend import Launch, Loaded, Memory
-from mtc.devices.halves import split_streams
+from mtc.devices.halves import URGENT, split_streams
+from mtc.devices.launching import launch_grid
 from mtc.devices.wrapper import sweeper, wrapper
 from mtc.model.arrays import Shape
-from mtc.model.indexing import Array
+from mtc.model.indexing import Array, Ints
 from mtc.model.messages import Kind
 from mtc.model.program import Program
 
@@ -55,31 +56,33 @@ class GpuEvent:
 
 
 class GpuStream:
-    def __init__(self, stream: Any, gpu: Gpu) -> None:
+    def __init__(self, stream: Any, gpu: Gpu, urgent: Any = None) -> None:
         self.stream = stream
-        self._handle = stream.ptr
+        self.handle = stream.ptr
+        self.urgent: GpuStream = self if urgent is None else GpuStream(urgent, gpu)
         self._gpu = gpu
 
     def upload(self, address: int, source: Array) -> None:
         kind = runtime.memcpyHostToDevice
-        runtime.memcpyAsync(address, source.ctypes.data, source.nbytes, kind, self._handle)
+        runtime.memcpyAsync(address, source.ctypes.data, source.nbytes, kind, self.handle)
 
     def download(self, target: Array, address: int) -> None:
         kind = runtime.memcpyDeviceToHost
-        runtime.memcpyAsync(target.ctypes.data, address, target.nbytes, kind, self._handle)
+        runtime.memcpyAsync(target.ctypes.data, address, target.nbytes, kind, self.handle)
 
     def zero(self, address: int, nbytes: int) -> None:
-        runtime.memsetAsync(address, 0, nbytes, self._handle)
+        runtime.memsetAsync(address, 0, nbytes, self.handle)
 
     def sweep(self, spans: int, count: int, most_pieces: int) -> None:
         blocks = min(-(-most_pieces * 32 // _SWEEP_THREADS), _MOST_SWEEP_BLOCKS)
-        self._gpu.sweep((count, blocks), (_SWEEP_THREADS,), (spans,), 0, self.stream)
+        grid, block = (count, blocks, 1), (_SWEEP_THREADS, 1, 1)
+        launch_grid(self._gpu.sweep.ptr, grid, block, 0, self.handle, (spans,))
 
     def mark(self) -> GpuEvent:
         return GpuEvent(self.stream)
 
     def wait(self, event: GpuEvent) -> None:
-        runtime.streamWaitEvent(self._handle, event.event.ptr)
+        runtime.streamWaitEvent(self.handle, event.event.ptr)
 
 
 class GpuKernel:
@@ -88,8 +91,8 @@ class GpuKernel:
         self._gpu = gpu
         self._usual = self._build(None)
         self._most_threads = _attribute(self._usual, "MAX_THREADS_PER_BLOCK")
-        self._functions: dict[int, Any] = {}  # By the threads in a block.
-        self._capacities: dict[tuple[int, int], int] = {}
+        self._functions: dict[Shape, int] = {}  # By block.
+        self._capacities: dict[tuple[Shape, int], int] = {}
         self._shared_limits: dict[int, int] = {}
 
     def _build(self, most_threads: int | None) -> Any:
@@ -101,11 +104,12 @@ class GpuKernel:
         return self._build(1024)
 
     def prepare(self, block: Shape, shared_bytes: int) -> int:
-        threads = math.prod(block)
-        if (threads, shared_bytes) not in self._capacities:
+        if (block, shared_bytes) not in self._capacities:
+            threads = math.prod(block)
             # One module holds a kernel's state, so a stateful kernel can't have a second.
             fits = threads <= self._most_threads or self._program.stateful
-            function = self._functions[threads] = self._usual if fits else self._for_large_blocks
+            function = self._usual if fits else self._for_large_blocks
+            self._functions[block] = function.ptr
             self._allow_shared(function, shared_bytes)
             each = driver.occupancyMaxActiveBlocksPerMultiprocessor(
                 function.ptr, threads, shared_bytes
@@ -115,8 +119,8 @@ class GpuKernel:
                     f"{self._program.name}: a block of {threads} threads with {shared_bytes} bytes "
                     "of dynamic shared memory doesn't fit on this GPU"
                 )
-            self._capacities[threads, shared_bytes] = each * self._gpu.multiprocessors
-        return self._capacities[threads, shared_bytes]
+            self._capacities[block, shared_bytes] = each * self._gpu.multiprocessors
+        return self._capacities[block, shared_bytes]
 
     def _allow_shared(self, function: Any, shared_bytes: int) -> None:
         static = _attribute(function, "SHARED_SIZE_BYTES")
@@ -127,10 +131,11 @@ class GpuKernel:
             self._shared_limits[function.ptr] = shared_bytes
 
     def launch(self, stream: GpuStream, part: int, launch: Launch, tickets: int) -> None:
-        function = self._functions[math.prod(launch.block)]
+        _, _, _, block, shared_bytes, _, own_grid = launch
+        function = self._functions[block]
         for grid, arguments in launch.steps(part, tickets):
-            together = self._program.grid_sync and grid is launch.grid
-            function(grid, launch.block, arguments, launch.shared_bytes, stream.stream, together)
+            together = grid is own_grid and self._program.grid_sync
+            launch_grid(function, grid, block, shared_bytes, stream.handle, arguments, together)
 
     def fault_text(self) -> str:
         return ""  # On a GPU, a kernel that stops itself ends the worker.
@@ -158,7 +163,8 @@ class Gpu:
             self.architecture = f"sm_{properties['major']}{properties['minor']}"
         self._slots = slots
         self._prints = False
-        self._whole = [GpuStream(cupy.cuda.Stream(non_blocking=True), self) for _ in range(slots)]
+        new = functools.partial(cupy.cuda.Stream, non_blocking=True)
+        self._whole = [GpuStream(new(), self, new(priority=URGENT)) for _ in range(slots)]
         self._pool = cupy.get_default_memory_pool()
 
     def binary(self, program: Program, text: str) -> bytes:
@@ -194,13 +200,16 @@ class Gpu:
     @functools.cached_property
     def _halves(self) -> list[list[GpuStream]]:
         found = split_streams(self._slots)
-        return [[GpuStream(stream, self) for stream in streams] for streams in found]
+        return [[GpuStream(usual, self, urgent) for usual, urgent in half] for half in found]
 
     def halves(self) -> bool:
         return bool(self._halves)
 
     def streams(self, half: int | None = None) -> Sequence[GpuStream]:
         return self._whole if half is None else self._halves[half]
+
+    def compile(self, program: Program) -> None:
+        self.binary(program, wrapper("gpu", program))
 
     def load(self, program: Program) -> Loaded:
         self.sweep  # noqa: B018 - so that its compiling counts as such.
@@ -220,5 +229,5 @@ class Gpu:
             return lambda: None
         return functools.partial(nvtx.RangeEnd, nvtx.RangeStart(name, _RANGE_COLOUR))
 
-    def stop_after(self, seconds: float | None) -> None:
+    def expect(self, ids: Ints, seconds: float | None) -> None:
         pass

@@ -9,6 +9,7 @@ import cupy
 if not cupy.cuda.runtime.is_hip:  # An installation for AMD has no such package.
     from cuda.bindings import driver
 
+URGENT = -1  # A stream's priority: its blocks take the next free places on the device.
 _FIRST_VERSION = 12050  # The first with cuGreenCtxStreamCreate.
 _STEP = 8  # Multiprocessors are handed out in groups of this many.
 
@@ -28,13 +29,21 @@ def _call(function: Any, *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def confined_streams(resource: Any, count: int) -> list[Any]:
+def _confined_context(resource: Any) -> Any:
     description = _call(driver.cuDevResourceGenerateDesc, [resource], 1)
     flags = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
-    context = _call(driver.cuGreenCtxCreate, description, _call(driver.cuDeviceGet, 0), flags)
+    return _call(driver.cuGreenCtxCreate, description, _call(driver.cuDeviceGet, 0), flags)
+
+
+def _stream(context: Any, priority: int = 0) -> Any:
     flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-    handles = [_call(driver.cuGreenCtxStreamCreate, context, flags, 0) for _ in range(count)]
-    return [cupy.cuda.Stream.from_external(_Handle(handle)) for handle in handles]
+    handle = _call(driver.cuGreenCtxStreamCreate, context, flags, priority)
+    return cupy.cuda.Stream.from_external(_Handle(handle))
+
+
+def confined_streams(resource: Any, count: int) -> list[Any]:
+    context = _confined_context(resource)
+    return [_stream(context) for _ in range(count)]
 
 
 def split(count: int | None = None) -> tuple[Any, Any] | None:
@@ -50,9 +59,13 @@ def split(count: int | None = None) -> tuple[Any, Any] | None:
     return parts[0], rest
 
 
-def split_streams(slots: int) -> list[list[Any]]:
-    """Streams for each half. Where there are none, replicas share a place and reports say so."""
+def split_streams(slots: int) -> list[list[tuple[Any, Any]]]:
+    """For each half and slot, a usual and an urgent stream.
+
+    Where there are none, replicas share a place and reports say so.
+    """
     try:
-        return [confined_streams(resource, slots) for resource in split() or ()]
+        contexts = map(_confined_context, split() or ())
+        return [[(_stream(c), _stream(c, URGENT)) for _ in range(slots)] for c in contexts]
     except cupy.cuda.driver.CUDADriverError:  # Such as under MPS, or on an old card.
         return []

@@ -9,6 +9,7 @@ from cupy.cuda import driver
 
 from mtc.devices.backend import Launch
 from mtc.devices.jit import GPU_THREADS, gpu_cubin
+from mtc.devices.launching import launch_grid
 from mtc.model.arrays import Shape
 from mtc.model.program import Program
 
@@ -27,9 +28,9 @@ class GpuJit:
         return self._resident_threads
 
     def launch(self, stream: Any, part: int, launch: Launch, tickets: int) -> None:
-        blocks = -(-launch.calls // GPU_THREADS)
+        grid, block = (-(-launch.calls // GPU_THREADS), 1, 1), (GPU_THREADS, 1, 1)
         arguments = (part, launch.first, launch.calls, tickets)
-        self._function((blocks,), (GPU_THREADS,), arguments, 0, stream.stream)
+        launch_grid(self._function.ptr, grid, block, 0, stream.handle, arguments)
 
     def fault_text(self) -> str:
         return ""

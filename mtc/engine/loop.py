@@ -22,13 +22,14 @@ from mtc.engine.script_threads import ScriptThreads
 from mtc.engine.waiters import AllSettled, Gate, Watcher, Watchers
 from mtc.language import scope
 from mtc.language.captured import Pauses
-from mtc.language.intake import Intake
+from mtc.language.intake import FEWEST_ROWS_PER_SEAL, Intake
 from mtc.measure.recorder import Recorder
 from mtc.model.batch import Batch
 from mtc.model.errors import Error, JournalError
-from mtc.model.indexing import Ints
+from mtc.model.indexing import Ints, Rows
 from mtc.model.messages import DRIVER, JOURNAL, Order, Printed, Unusable
 from mtc.model.records import BundleRecord
+from mtc.model.segments import spares
 from mtc.node.pool import Pool
 from mtc.scheduler.events import Abort, Cancel, Dropped, Event, Instructions, Settings, Submitted
 from mtc.scheduler.scheduler import Scheduler
@@ -39,7 +40,9 @@ if TYPE_CHECKING:
 MOST_PENDING_CALLS = 1 << 20  # Beyond this, or the bytes below, submission pauses.
 MOST_PENDING_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16
 _IDLE_SECONDS = 0.001  # Open calls are sealed when none has been added for this long,
-_OLDEST_SECONDS = 0.02  # or when the first is this old.
+_OLDEST_SECONDS = (
+    0.02  # or when the first is this old; in a long stream of calls, a few times that.
+)
 _TICK_SECONDS = 0.2
 
 
@@ -67,6 +70,7 @@ class Loop:
         self._wake_read, self._wake_write = os.pipe()
         self._poller, self._polled = zmq.Poller(), None
         self._last_growth = 0, 0.0
+        self._next_expiry = 0.0
         self._thread = threading.Thread(target=self._run, name="mtc-engine", daemon=True)
 
     # For any thread.
@@ -115,16 +119,12 @@ class Loop:
         elif self.intake.pause_at:  # Flows and callbacks may be what the backlog waits for.
             self.flush()
 
-    def wait(self, ids: Ints, timeout: float | None) -> bool:
-        if (
-            len(ids) > 1
-            and self.outcomes.settled(ids[-1:]).all()
-            and self.outcomes.settled(ids).all()
-        ):
+    def wait(self, ids: Rows, timeout: float | None) -> bool:
+        settled = AllSettled(self.outcomes, ids)
+        if settled():
             return True
         self.about_to_block()
-        passed = not len(ids) or self._pass(AllSettled(self.outcomes, ids), timeout)
-        return passed or bool(self.outcomes.settled(ids).all())
+        return self._pass(settled, timeout) or AllSettled(self.outcomes, ids)()
 
     def wait_for_all(self, timeout: float | None) -> bool:
         if self.threads.inside:
@@ -144,6 +144,7 @@ class Loop:
 
     def about_to_block(self) -> None:
         Pauses.count += 1
+        self.intake.stream_start = self.intake.next_ref
         self.threads.step_aside()
 
     def watch(self, ids: Ints, callback: Callable[[int], None], in_engine: bool = False) -> None:
@@ -175,6 +176,7 @@ class Loop:
     # For the engine's thread.
 
     def _run(self) -> None:
+        spares.keep(self)
         try:
             while not self._stopping:
                 self._sleep()
@@ -185,6 +187,7 @@ class Loop:
             self.error.__cause__ = cause
             self._give_up()
         finally:
+            spares.stop_keeping(self)
             self._end()
 
     def _give_up(self) -> None:
@@ -243,7 +246,8 @@ class Loop:
         if intake.next_ref != self._last_growth[0]:
             self._last_growth = intake.next_ref, now
         opened, idle = intake.opened, not 0 <= now - self._last_growth[1] < _IDLE_SECONDS
-        return bool(self._inbox) or opened is None or idle or now - opened > _OLDEST_SECONDS
+        oldest = _OLDEST_SECONDS * intake.rows_per_seal / FEWEST_ROWS_PER_SEAL
+        return bool(self._inbox) or opened is None or idle or now - opened > oldest
 
     def _step(self) -> None:
         now, began = time.time(), time.thread_time()
@@ -263,11 +267,15 @@ class Loop:
             request()
         if self._is_behind():
             self.intake.pause_at = 0
+        self.scheduler.tidy()
         if self._gates:
             self._open_gates()
         if self._journal is not None:
             self._journal.tick(now)
         self._recorder.tick(now, self.scheduler.backlog)
+        if now >= self._next_expiry:
+            self._next_expiry = now + _TICK_SECONDS
+            spares.expire()
 
     def _take_calls(self, events: list[Event]) -> list[Callable[[], None]]:
         """Drops first and calls last, so that whatever refers to a call is handled after it."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtc.engine.signals import interruptibly
-from mtc.model.indexing import Ints
+from mtc.model.indexing import Ints, Rows
 from mtc.scheduler.store import Store
 
 
@@ -37,18 +37,24 @@ class Gate:
 class AllSettled:
     """A condition that looks at each call only until it has settled."""
 
-    def __init__(self, store: Store, ids: Ints) -> None:
+    def __init__(self, store: Store, ids: Rows) -> None:
         self._store = store
-        self._left = ids
+        self._ids = ids
+        self._done = 0
+        self._count = ids.stop - ids.start if isinstance(ids, slice) else len(ids)
 
     def __call__(self) -> bool:
-        window = 16
-        while len(self._left):
-            where = self._store.where[self._left[:window]]
-            if np.count_nonzero(where) < len(where):
-                self._left = self._left[int((where == 0).argmax()) :]
+        ids, window = self._ids, 16
+        while self._done < self._count:
+            stop = min(self._done + window, self._count)
+            if isinstance(ids, slice):
+                where = self._store.where[ids.start + self._done : ids.start + stop]
+            else:
+                where = self._store.settled(ids[self._done : stop])
+            if np.count_nonzero(where) < stop - self._done:
+                self._done += int((where == 0).argmax()) if len(where) else 0
                 return False
-            self._left, window = self._left[window:], 8 * window
+            self._done, window = stop, 8 * window
         return True
 
 

@@ -144,7 +144,10 @@ class Captured:
         for scope, name, value in self._globals:
             if scope.get(name, _UNSET) is not value:
                 return True
-        return bool(self._cells) and any(_contents(cell) is not old for cell, old in self._cells)
+        for cell, old in self._cells:  # noqa: SIM110 - a generator would double a call's cost.
+            if _contents(cell) is not old:
+                return True
+        return False
 
 
 def _is_opaque(value: Any) -> bool:

@@ -32,6 +32,11 @@ class Claim:
     def failed(self) -> bool:
         return self.future is not None and self.future._failure() is not None
 
+    def holds(self, path: str) -> bool:
+        """A call gives a path up by failing, or when the file that it wrote is deleted."""
+        done = self.future is not None and self.future.done()
+        return not self.failed and (not done or os.path.lexists(path))
+
 
 def _key(path: str | PurePath) -> str:
     """One spelling for all that name a file. The last part is what an output replaces."""
@@ -40,12 +45,12 @@ def _key(path: str | PurePath) -> str:
 
 
 def stake(intake: Intake, claims: Sequence[Claim]) -> None:
-    """Reserve the paths of all these calls, or of none. A call that failed gives up its own."""
+    """Reserve the paths of all these calls, or of none."""
     wanted = [(_key(path), claim) for claim in claims for path in claim.paths.values()]
     staked: dict[str, Claim] = {}
     with intake.lock:
         for key, claim in wanted:
-            if (rival := staked.get(key) or intake.claims.get(key)) and not rival.failed:
+            if (rival := staked.get(key) or intake.claims.get(key)) and rival.holds(key):
                 raise ValueError(
                     f"{claim.task_name}: {key} is already an output of a call of "
                     f"{rival.task_name}. Give each output a name of its own, by putting the "

@@ -38,7 +38,7 @@ class Future:
     def _wait(self, timeout: float | None) -> tuple[Values | Failure, int]:
         intake, call = self._intake, self._ref >> OUTPUT_BITS
         if intake.find(call) is None:
-            intake.sink.wait(self._ids(), timeout)
+            intake.sink.wait(slice(call, call + 1), timeout)
         if (found := intake.find(call)) is None:
             raise TimeoutError(f"{self._task_name} did not finish within {timeout} s")
         return found

@@ -12,7 +12,7 @@ from mtc.language.future import Future, future_kind, output_number, part_of, set
 from mtc.language.intake import Intake
 from mtc.language.scope import Scope, current_scope
 from mtc.model.batch import Column, Many
-from mtc.model.indexing import NO_IDS, Ints, Rows, is_uniform, run_of
+from mtc.model.indexing import NO_IDS, Ints, Rows, as_slice, is_uniform, run_of
 from mtc.model.task import Task
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, assemble, record
 
@@ -111,7 +111,7 @@ class FutureArray:
 
     def _failures(self, timeout: float | None) -> dict[int, Failure]:
         self._mark_used()
-        if not self._intake.sink.wait(self._ids, timeout):
+        if not self._intake.sink.wait(self._rows, timeout):
             raise TimeoutError(f"{self._kind._task_name} did not finish within {timeout} s")
         failures = self._intake.sink.outcomes.failures(self._rows)
         for failure in failures.values():
@@ -179,7 +179,9 @@ def _of_refs(intake: Intake, refs: Ints, kind: type[Future], owner: Any) -> Futu
     outputs = refs & OUTPUT_MASK
     uniform = not len(refs) or is_uniform(outputs)
     chosen = (outputs.item(0) if len(refs) else 0) if uniform else outputs
-    return FutureArray(intake, refs >> OUTPUT_BITS, chosen, kind, owner)
+    futures = FutureArray(intake, refs >> OUTPUT_BITS, chosen, kind, owner)
+    futures._rows = as_slice(futures._ids) if uniform else futures._ids
+    return futures
 
 
 def gather(futures: Iterable[Future | FutureArray]) -> FutureArray:

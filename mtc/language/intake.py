@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mtc.model.batch import Batch, Column
-from mtc.model.indexing import NO_IDS, Ints, Mask, Rows, join
+from mtc.model.indexing import NO_IDS, Ints, Mask, Rows, distinct, union
 from mtc.model.task import Task
 from mtc.model.values import OUTPUT_BITS, Failure, Values
 
 REF_STEP = 1 << OUTPUT_BITS
-ROWS_PER_SEAL = 4096
+FEWEST_ROWS_PER_SEAL, MOST_ROWS_PER_SEAL = 2048, 16384
+_ROWS_PER_BATCH = 128  # A seal waits for this many more, since each batch has its fixed costs.
 _ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other are sealed together.
 
 
@@ -42,7 +43,7 @@ class Sink(Protocol):
     def catch_up(self) -> None:
         """Pause until the engine has taken the open calls and has room for more."""
 
-    def wait(self, ids: Ints, timeout: float | None) -> bool:
+    def wait(self, ids: Rows, timeout: float | None) -> bool:
         """Pause until all these calls are settled. False after the timeout."""
 
     def watch(self, ids: Ints, callback: Callable[[int], None], in_engine: bool = False) -> None:
@@ -79,9 +80,11 @@ class OpenRows(NamedTuple):
     by_form: dict[Form, list[Any]]  # Where its scope looks it up.
 
     def seal(self) -> Batch:
-        form, width = self.form, len(self.form.builders) + 1
-        ids = _ids_of(self.cells[width - 1 :: width])
-        columns = tuple(build(self.cells[at::width]) for at, build in enumerate(form.builders))
+        form, cells, width = self.form, self.cells, len(self.form.builders) + 1
+        first, last = cells[width - 1] >> OUTPUT_BITS, cells[-1] >> OUTPUT_BITS
+        unbroken = (last + 1 - first) * width == len(cells)
+        ids = np.arange(first, last + 1) if unbroken else _ids_of(cells[width - 1 :: width])
+        columns = tuple([build(cells[at::width]) for at, build in enumerate(form.builders)])
         return Batch(form.task, ids, columns, form.keywords, self.stage, self.opened)
 
 
@@ -96,7 +99,8 @@ class Intake:
         self.find = sink.outcomes.find
         self.lock = threading.RLock()  # Finalisers and signal handlers may make calls.
         self.next_ref = 0
-        self.pause_at = ROWS_PER_SEAL * REF_STEP  # The caller who gets this far waits for a seal.
+        self.stream_start = 0  # The first call since the script last waited for a result.
+        self.pause_at = FEWEST_ROWS_PER_SEAL * REF_STEP  # Who gets this far waits for a seal.
         self.closed = False
         self.opened: float | None = None  # When the oldest open call was made.
         self.submit_seconds = 0.0
@@ -110,6 +114,12 @@ class Intake:
         self.unread_maps: list[tuple[str, Ints]] = []
         self._rows: list[OpenRows] = []
         self._maps: list[Batch] = []
+
+    @property
+    def rows_per_seal(self) -> int:
+        """Devices can start on a few rows, and a long stream of calls pays for fewer seals."""
+        so_far = (self.next_ref - self.stream_start) // REF_STEP
+        return min(max(so_far // 4, FEWEST_ROWS_PER_SEAL), MOST_ROWS_PER_SEAL)
 
     def _begin(self) -> float:
         if self.closed:
@@ -127,6 +137,8 @@ class Intake:
         rows = OpenRows(form, stage, self._begin(), [], by_form)
         self._rows.append(rows)
         by_form[form] = rows.cells
+        if self.pause_at:
+            self.pause_at += _ROWS_PER_BATCH * REF_STEP
         return rows.cells
 
     def add_columns(
@@ -157,11 +169,11 @@ class Intake:
         unread = _drain(self.unread_maps)
         for name, refs in self.dropped_unread.copy().items():
             if refs:
-                unread.append((name, _ids_of(_drain(refs))))
+                unread.append((name, distinct(_ids_of(_drain(refs)))))
         dropped = _drain(self.dropped_maps) + [ids for _, ids in unread]
         if self.dropped:
-            dropped.append(_ids_of(_drain(self.dropped)))
-        return Drops(join(dropped), unread)
+            dropped.append(distinct(_ids_of(_drain(self.dropped))))
+        return Drops(union(dropped), unread)
 
     def seal(self) -> list[Batch]:
         with self.lock:
@@ -170,7 +182,7 @@ class Intake:
             for each in rows:
                 each.by_form.clear()
             self.opened = None
-            self.pause_at = self.next_ref + ROWS_PER_SEAL * REF_STEP
+            self.pause_at = self.next_ref + self.rows_per_seal * REF_STEP
         batches = [each.seal() for each in rows if each.cells] + maps
         if (witness := self.witness) is not None:
             witness += batches

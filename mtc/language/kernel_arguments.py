@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import operator
 import weakref
 from typing import Any
 
@@ -13,14 +12,16 @@ from mtc.language.functions import FunctionTask
 from mtc.language.future import Future, OneValue
 from mtc.language.future_array import FutureArray, gather
 from mtc.language.intake import Intake
-from mtc.model.arrays import Arrays, Snapshot, raw_bytes
+from mtc.model.arrays import Arrays, Snapshot, Snapshots, raw_bytes
 from mtc.model.batch import Column, Constant
-from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
+from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.convert import Converter
+from mtc.model.copying import same_bytes
 from mtc.model.indexing import ints
 from mtc.model.program import Parameter
 
 _RECENT_ARRAYS = 8
+_WORTH_COMPARING = 64
 _as_array = FunctionTask(lambda items: np.array(items), "builtin", {})
 
 
@@ -120,6 +121,12 @@ def _one_future(futures: Future | FutureArray) -> Future:
     return futures if isinstance(futures, Future) else futures._whole()
 
 
+def _all_same(cells: list[Any]) -> bool:
+    """Zeros don't count, since 0.0 equals -0.0."""
+    first = cells[0]
+    return first is cells[-1] and bool(first) and cells.count(first) == len(cells)
+
+
 def _is_future_type(kind: type) -> bool:
     return issubclass(kind, Future | FutureArray)
 
@@ -128,7 +135,7 @@ class ScalarArgument(Argument):
     def __init__(self, kernel_name: str, parameter: Parameter) -> None:
         super().__init__(kernel_name, parameter)
         kind = parameter.dtype.kind
-        self._number: Any = {"f": float, "i": operator.index, "u": operator.index}.get(kind)
+        self._number: Any = {"f": float, "i": int, "u": int}.get(kind)
         if self._number:
             limits: Any = (np.finfo if kind == "f" else np.iinfo)(self._dtype)
             self._low, self._high = self._number(limits.min), self._number(limits.max)
@@ -164,6 +171,8 @@ class ScalarArgument(Argument):
     def _literal_column(self, cells: list[Any]) -> Any:
         if self._converter.parameter.dtype.kind == "V":
             return np.array(cells, self._dtype)
+        if len(cells) > _WORTH_COMPARING and _all_same(cells):
+            return np.full(len(cells), cells[0], self._dtype)
         return np.fromiter(cells, self._dtype, len(cells))
 
     def _whole_column(self, rows: Any) -> Any:
@@ -176,7 +185,7 @@ class ScalarArgument(Argument):
         return values.copy() if shared else values
 
 
-_QUICK = {float: (int, np.floating, np.integer), operator.index: (np.integer,)}
+_QUICK = {float: (int, float, np.floating, np.integer), int: (int, np.integer)}
 
 
 class ArrayArgument(Argument):
@@ -208,11 +217,12 @@ class ArrayArgument(Argument):
         if array.nbytes >= BLOB_BYTES:
             return array.shape, self._blob(value, raw_bytes(array))
         snapshot, key = (array.shape, array.tobytes()), id(value)
-        if (earlier := self._recent.get(key)) == snapshot:
+        recent = self._recent
+        if (earlier := recent.get(key)) == snapshot:
             return earlier
-        if len(self._recent) >= _RECENT_ARRAYS:
-            self._recent.clear()
-        self._recent[key] = snapshot
+        if len(recent) >= _RECENT_ARRAYS:
+            recent.clear()
+        recent[key] = snapshot
         return snapshot
 
     def _blob(self, value: Any, data: np.ndarray) -> Blob:
@@ -231,8 +241,12 @@ class ArrayArgument(Argument):
         if kinds == {int}:
             return Column(Constant(None), np.fromiter(cells, np.int64, len(cells)))
         if kinds == {tuple}:
-            same = all(cell is cells[0] for cell in cells)
-            return Column(Constant(cells[0]) if same else cells)
+            different = len(set(map(id, cells)))
+            if different == 1:
+                return Column(Constant(cells[0]))
+            # Joined now, they are one object to cut, send and lay out. Repeats stay stored once.
+            small = different == len(cells) and Blob not in {type(data) for _, data in cells}
+            return Column(Snapshots.of_snapshots(self._dtype, cells) if small else cells)
         refs = [
             cell if type(cell) is int else cell.value._ref if type(cell) is Held else -1
             for cell in cells

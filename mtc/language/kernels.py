@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -89,7 +88,7 @@ class KernelTask(TaskBase):
         parameters = [f"{n}=_mtc_optional[{n!r}]" if n in optional else n for n in free]
         if self._fixed:
             parameters += ["*", *(f"{name}=_mtc_optional[{name!r}]" for name in self._fixed)]
-        namespace = {
+        namespace: dict[str, Any] = {
             "_mtc_optional": optional,
             "_mtc_cached_scope": cached_scope.get,
             "_mtc_current_scope": current_scope,
@@ -107,13 +106,16 @@ class KernelTask(TaskBase):
         source = _CALL.format(
             parameters=", ".join(parameters),
             cells=" ".join(cells),
+            named=", ".join(f"{name!r}: {name}" for name in self._arguments),
             check="_mtc_check(_mtc_row)" if self.definition.required else "",
             form="_mtc_form()" if self._watches else "_mtc_form",
         )
         exec(_compiled(source), namespace)
-        call: Any = namespace.pop("call")
+        call = namespace.pop("call")
         call.__name__ = call.__qualname__ = self.name
         self._call = call
+        self._bind = namespace.pop("bind")
+        self._bind.__qualname__ = f"{self.name}.map"
         reserved = any(python_name(p.name) != p.name for p in self.definition.parameters)
         self.__call__ = functools.partial(_call_renaming, call) if reserved else call  # type: ignore[method-assign]
 
@@ -147,13 +149,10 @@ class KernelTask(TaskBase):
     def map(self, /, *args: Any, **kwargs: Any) -> FutureArray:
         scope = current_scope()
         began = time.perf_counter()
-        try:
-            given = inspect.signature(self._call).bind(*args, **self._named(kwargs)).arguments
-        except TypeError as error:
-            raise TypeError(f"{self.name}.map: {error}") from None
-        rows = {name: as_column(value) for name, value in given.items()}
+        values = self._bind(*args, **self._named(kwargs))
+        optional, intake = self._defaults | self._fixed, scope.intake
+        rows = {n: as_column(v) for n, v in values.items() if v is not optional.get(n)}
         count = row_count(self.name, rows)
-        values, intake = self._defaults | self._fixed | given, scope.intake
         held: list[Any] = []
         columns = [
             argument.repeated(values[name], count, intake, held)
@@ -189,6 +188,9 @@ def call({parameters}):
     _mtc_row = ({cells})
     {check}
     return _mtc_scope.add({form}, _mtc_row, _mtc_kind)
+
+def bind({parameters}):
+    return {{{named}}}
 """
 
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mtc.model.blobs import Blob, freeze
-from mtc.model.indexing import Array, Ints, Rows, ints, offsets, ranges
+from mtc.model.blobs import BLOB_BYTES, Blob, freeze
+from mtc.model.indexing import Array, Ints, Rows, distinct, ints, offsets, ranges
 
 Shape: TypeAlias = tuple[int, ...]
 Snapshot: TypeAlias = tuple[Shape, "bytes | Blob"]  # One array argument, as it was at the call.
@@ -58,12 +58,16 @@ class Arrays:
 
     @classmethod
     def of_snapshots(cls, dtype: np.dtype[Any], snapshots: Sequence[Snapshot]) -> Arrays:
+        """If there are several, none may be a blob."""
         if len(snapshots) == 1:
             return cls(dtype, snapshots[0][1], 1, [snapshots[0][0]])
-        numbers: dict[Shape, int] = {}
-        kinds = ints([numbers.setdefault(shape, len(numbers)) for shape, _ in snapshots])
-        data = b"".join([data if type(data) is bytes else data.view for _, data in snapshots])  # type: ignore[union-attr, misc]
-        return cls(dtype, data, len(snapshots), list(numbers) or [(0,)], kinds)
+        if not snapshots:
+            return cls(dtype, b"", 0, [(0,)])
+        shapes, pieces = zip(*snapshots, strict=True)
+        numbers = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
+        kinds = ints(list(map(numbers.__getitem__, shapes))) if len(numbers) > 1 else None
+        data = Blob.joining(pieces) if sum(map(len, pieces)) >= BLOB_BYTES else b"".join(pieces)
+        return cls(dtype, data, len(snapshots), list(numbers), kinds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Arrays, (self.dtype, self.data, self.count, self.shapes, self.kinds)
@@ -86,9 +90,13 @@ class Arrays:
         return offsets(self.sizes)
 
     @cached_property
+    def _bytes(self) -> Array:
+        return host_bytes(self.data)
+
+    @cached_property
     def stack(self) -> Array:
         """A view with one row per array. They must have one shape. Don't write to it."""
-        return host_bytes(self.data).view(self.dtype).reshape(self.count, *self.shapes[0])
+        return self._bytes.view(self.dtype).reshape(self.count, *self.shapes[0])
 
     def shape(self, row: int) -> Shape:
         return self.shapes[0 if self.kinds is None else self.kinds.item(row)]
@@ -107,8 +115,15 @@ class Arrays:
         """One array, as the caller's own to change; a NumPy scalar if it has no axes."""
         if self.kinds is None and not self.shapes[0] and self.dtype.kind != "V":
             return self.stack[row]
-        data = self.bytes_of(row, row + 1)
-        own = data.private() if isinstance(data, Blob) else host_bytes(data).copy()
+        (start, stop), data = self.bounds(row, row + 1), self.data
+        if on_device(data):
+            own = data[start:stop].get()
+        elif stop - start >= BLOB_BYTES and isinstance(data, Blob):
+            own = data[start:stop].private()
+        elif self.kinds is None and self.shapes[0]:
+            return self.stack[row].copy()
+        else:
+            own = self._bytes[start:stop].copy()
         return own.view(self.dtype).reshape(self.shape(row))[()]
 
     def __getitem__(self, rows: Rows) -> Arrays:
@@ -122,9 +137,11 @@ class Arrays:
             if on_device(data):
                 data.device.synchronize()  # It will be read on another stream.
         if self.kinds is None or not count:
-            return Arrays(self.dtype, data, count, self.shapes[:1])
-        used, kinds = np.unique(self.kinds[rows], return_inverse=True)
-        return Arrays(self.dtype, data, count, [self.shapes[kind] for kind in used.tolist()], kinds)
+            return type(self)(self.dtype, data, count, self.shapes[:1])
+        used = distinct(self.kinds[rows])
+        kinds = used.searchsorted(self.kinds[rows])
+        shapes = [self.shapes[kind] for kind in used.tolist()]
+        return type(self)(self.dtype, data, count, shapes, kinds)
 
     def _gather(self, rows: Ints) -> Any:
         source = self.data if on_device(self.data) else host_bytes(self.data)
@@ -141,3 +158,7 @@ class Arrays:
         """A copy in host memory that keeps no larger buffer alive."""
         data = freeze(host_bytes(self.data))
         return Arrays(self.dtype, data, self.count, self.shapes, self.kinds)
+
+
+class Snapshots(Arrays):
+    """Snapshots that were joined. To the journal each must look as it does on its own."""

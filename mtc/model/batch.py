@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,28 +67,20 @@ class Column:
             return f"<object of {value.nbytes:,} bytes>"
         return str(value) if isinstance(value, np.generic | np.ndarray) else reprlib.repr(value)
 
-    def _only_value(self) -> Any:
-        values = self.values
-        if isinstance(values, list):
-            return values[0] if values[0] is values[len(values) // 2] is values[-1] else None
-        return values.value if type(values) is Constant else None
-
-    @property
-    def shared(self) -> list[Blob]:
-        """The large arrays that all its rows have, and that other batches may have too."""
-        value = self._only_value()
-        parts = (value.data, *value.buffers) if type(value) is Packed else value
-        return [part for part in parts if isinstance(part, Blob)] if type(parts) is tuple else []
-
-    @property
-    def nbytes(self) -> int:
-        """An estimate of its memory, less that of `shared`."""
+    def memory(self) -> tuple[int, list[Blob]]:
+        """An estimate of its own bytes, and the large arrays that other batches may have too."""
         values, size = self.values, 0 if self.refs is None else 40 * len(self.refs)
-        if (value := self._only_value()) is not None:
-            return size + size_of(value) - sum(map(len, self.shared))
-        if isinstance(values, list):
-            return size + Objects(values).nbytes
-        return size + (values.nbytes if isinstance(values, np.ndarray | Arrays) else 0)
+        if isinstance(values, np.ndarray | Arrays):
+            return size + values.nbytes, []
+        if type(values) is Constant:
+            value = values.value
+        elif not isinstance(values, list):
+            return size, []
+        elif not values[0] is (value := values[len(values) // 2]) is values[-1] or value is None:
+            return size + Objects(values).nbytes, []
+        parts = (value.data, *value.buffers) if type(value) is Packed else value
+        shared = [part for part in parts if type(part) is Blob] if type(parts) is tuple else []
+        return size + size_of(value) - sum(map(len, shared)), shared
 
 
 @dataclass(slots=True)
@@ -117,24 +109,33 @@ class Batch:
             return self[first : first + len(ids)]
         return self[run_of(locate(self.ids, ids))]
 
-    def edges(self) -> tuple[Ints, Ints]:
-        """The producer and the consumer of each future among the arguments."""
-        refs, consumers = [], []
+    def memory(self) -> tuple[int, list[Blob]]:
+        """As for a column."""
+        total, shared = 0, []
+        for column in self.columns:
+            nbytes, blobs = column.memory()
+            total += nbytes
+            shared += blobs
+        return total, shared
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether there may be futures among the arguments."""
+        return any(column.refs is not None or column.nested for column in self.columns)
+
+    def links(self) -> Iterator[tuple[Ints, Ints]]:
+        """References, or -1, with the calls that they are arguments of; in pieces."""
         for column in self.columns:
             if column.refs is not None:
-                linked = column.refs >= 0
-                refs.append(column.refs[linked])
-                consumers.append(self.ids[linked])
+                yield column.refs, self.ids
             if isinstance(column.values, Many):
-                refs.append(column.values.value)
-                consumers.append(np.repeat(self.ids, len(column.values.value)))
+                yield column.values.value, self.ids.repeat(len(column.values.value))
             elif column.nested:
                 inner = [
                     item.refs if type(item) is Packed else [] for item in column.items(len(self))
                 ]
-                refs.append(ints([ref for row in inner for ref in row]))
-                consumers.append(np.repeat(self.ids, [len(row) for row in inner]))
-        return (join(refs) >> OUTPUT_BITS, join(consumers)) if refs else (NO_IDS, NO_IDS)
+                refs = ints([ref for row in inner for ref in row])
+                yield refs, self.ids.repeat([len(row) for row in inner])
 
     def describe(self, call: int) -> str:
         """One call as it was written, such as `fit(seed=7, data=<array (3, 4)>)`."""
@@ -148,9 +149,13 @@ class Batch:
 
 def edges_of(batches: Sequence[Batch]) -> tuple[Ints, Ints]:
     """The producer and the consumer of every dependency, sorted by consumer."""
-    pairs = [pair for batch in batches if len((pair := batch.edges())[0])]
-    if not pairs:
+    links = [link for batch in batches for link in batch.links()]
+    if not links:
         return NO_IDS, NO_IDS
-    consumers = join([consumers for _, consumers in pairs])
-    order = np.argsort(consumers, kind="stable")
-    return join([producers for producers, _ in pairs])[order], consumers[order]
+    refs, consumers = (join(pieces) for pieces in zip(*links, strict=True))
+    if np.count_nonzero(linked := refs >= 0) < len(refs):
+        refs, consumers = refs[linked], consumers[linked]
+    if len(links) > 1:
+        order = consumers.argsort(kind="stable")
+        refs, consumers = refs[order], consumers[order]
+    return refs >> OUTPUT_BITS, consumers

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from typing import Any
 
 import numpy as np
 
-from mtc.model.arrays import on_device
+from mtc.model.arrays import Arrays, on_device
 from mtc.model.indexing import Array
 from mtc.model.program import Parameter
 
@@ -19,6 +20,12 @@ class Converter:
         self.parameter = parameter
         self.dtype = parameter.dtype.base
         self._subject = f"{kernel_name}: argument '{parameter.name}' ({parameter.type_name})"
+
+    def fits(self, arrays: Arrays) -> bool:
+        """Whether a pointer parameter can take these as they are."""
+        lanes = math.prod(self.parameter.dtype.shape)
+        whole = lanes == 1 or not any(math.prod(shape) % lanes for shape in arrays.shapes)
+        return whole and arrays.dtype == self.dtype
 
     def array(self, value: Any) -> Array:
         """A contiguous array for a pointer parameter. It may be `value` itself."""

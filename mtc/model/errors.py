@@ -34,6 +34,10 @@ class CommandFailed(Error):
         self.stderr = stderr
 
 
+class BadSetting(Error, ValueError):
+    """An engine was given a number of devices or slots that makes no sense."""
+
+
 class SiteError(Error):
     """The devices or the batch system that were asked for can't be used."""
 

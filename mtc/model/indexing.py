@@ -34,11 +34,17 @@ def distinct(values: Array) -> Array:
     """Sorted, without repeats. Faster than `np.unique` on nearly sorted values."""
     if len(values) < 2:
         return values
-    ordered = np.sort(values, kind="stable")
+    ordered = values.copy()
+    ordered.sort(kind="stable")
     first = np.empty(len(ordered), bool)
     first[0] = True
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
     return ordered[first]
+
+
+def union(rising: Sequence[Ints]) -> Ints:
+    """Several strictly increasing arrays as one."""
+    return join(rising) if len(rising) < 2 else distinct(np.concatenate(rising))
 
 
 def run_of(increasing: Ints) -> Rows:
@@ -50,8 +56,33 @@ def run_of(increasing: Ints) -> Rows:
     return increasing
 
 
+def as_slice(values: Ints) -> Rows:
+    """Like `run_of`, for indices in any order."""
+    run = run_of(values)
+    if isinstance(run, slice) and len(values) > 2 and np.count_nonzero(values[1:] <= values[:-1]):
+        return values
+    return run
+
+
+def indices(rows: Rows) -> Ints:
+    """The reverse of `run_of`."""
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def nonzero(values: Array) -> Ints:
+    """`np.flatnonzero`, whose three wrappers take longer than a short search."""
+    return values.nonzero()[0]
+
+
 def is_uniform(values: Array) -> bool:
     return len(values) == 1 or not np.count_nonzero(values != values[0])
+
+
+def stretches(keys: Array) -> Ints:
+    """Where each stretch of equal keys begins; their number comes last."""
+    begins = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=begins[1:-1])
+    return nonzero(begins)
 
 
 def few_runs(breaks: Mask) -> list[slice] | None:
@@ -61,7 +92,7 @@ def few_runs(breaks: Mask) -> list[slice] | None:
     """
     if np.count_nonzero(breaks) > len(breaks) // 64:
         return None
-    bounds = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
+    bounds = [0, *(nonzero(breaks) + 1).tolist(), len(breaks) + 1]
     return [slice(*pair) for pair in itertools.pairwise(bounds)]
 
 
@@ -77,19 +108,18 @@ def groups(keys: Array) -> Iterator[tuple[int, Rows]]:
         if len(by_key) == len(runs):
             yield from sorted(by_key.items())
             return
-    order = np.argsort(keys, kind="stable")
+    order = keys.argsort(kind="stable")
     ordered = keys[order]
-    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]
-    for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
+    for start, stop in itertools.pairwise(stretches(ordered).tolist()):
         yield ordered.item(start), run_of(order[start:stop])
 
 
 def ranges(starts: Array, counts: Array) -> Ints:
     """`arange(start, start + count)` for each pair, end to end."""
-    ends = np.cumsum(counts, dtype=np.int64)
-    if not len(ends):
+    if not len(counts):
         return NO_IDS
-    return np.repeat(starts - ends + counts, counts) + np.arange(ends.item(-1))
+    ends = counts.cumsum(dtype=np.int64)
+    return (starts - ends + counts).repeat(counts) + np.arange(ends.item(-1))
 
 
 def offsets(sizes: Array) -> Ints:
@@ -107,10 +137,11 @@ def locate(increasing: Ints, wanted: Ints) -> Ints:
     run = run_of(increasing)
     if isinstance(run, slice):
         at = wanted - run.start
-        at[(at < 0) | (at >= count)] = -1
+        at[at.view(np.uint64) >= count] = -1  # Negative ones too.
         return at
-    at = np.minimum(increasing.searchsorted(wanted), count - 1)
-    return np.where(increasing[at] == wanted, at, -1)
+    at = increasing.searchsorted(wanted)
+    at[increasing.take(at, mode="clip") != wanted] = -1
+    return at
 
 
 def spread(marked: Mask, sources: Ints, targets: Ints) -> Mask:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from mtc.model.arrays import Shape
+from mtc.model.convert import Converter
 from mtc.model.program import Parameter, Program
 
 Role: TypeAlias = Literal["scalar", "input", "inout", "out", "scratch"]
@@ -21,6 +22,12 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_SHARED_BYTES = 227 * 1024
 MAX_ELEMENTS = 2**44
+_ALWAYS_FINE = {
+    "block": MAX_THREADS,
+    "grid": MAX_GRID[0],
+    "shared_bytes": MAX_SHARED_BYTES,
+    "shape": MAX_ELEMENTS,
+}
 
 
 class ArrayShape:
@@ -61,6 +68,8 @@ class Formula:
         return self.checked(value)
 
     def checked(self, value: Any) -> Shape:
+        if type(value) is int and 0 < value <= _ALWAYS_FINE[self.kind]:
+            return (value, 1, 1) if self.kind in ("block", "grid") else (value,)
         try:
             shape = tuple(map(_whole, value)) if hasattr(value, "__len__") else (_whole(value),)
         except TypeError:
@@ -125,6 +134,10 @@ class Kernel:
     def owned(self) -> tuple[int, ...]:
         """The parameters for which each call gets a buffer of its own."""
         return self._numbers("inout", "out", "scratch")
+
+    @cached_property
+    def converters(self) -> list[Converter]:
+        return [Converter(self.program.name, parameter) for parameter in self.parameters]
 
     @cached_property
     def output_names(self) -> tuple[str, ...]:

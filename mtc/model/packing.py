@@ -16,7 +16,8 @@ import numpy as np
 import xxhash
 
 from mtc.model import classes
-from mtc.model.blobs import BLOB_BYTES, Blob, same_bytes
+from mtc.model.blobs import BLOB_BYTES, Blob
+from mtc.model.copying import same_bytes
 from mtc.model.generators import Travelled, is_generator, travels
 
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
@@ -91,6 +92,10 @@ def _generator(data: bytes, first_run: int) -> Any:
     return generator
 
 
+def _code(bare: bytes, constants: tuple[Any, ...]) -> CodeType:
+    return marshal.loads(bare).replace(co_consts=constants)
+
+
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
@@ -119,7 +124,7 @@ class _Packer(cloudpickle.Pickler):
         super().__init__(self.file, 5, buffer_callback=stays_inline)
 
     def reducer_override(self, value: Any) -> Any:
-        if value is _attached or value is _generator or value is _cached:
+        if value is _attached or value is _generator or value is _cached or value is _code:
             return NotImplemented
         if self._attach and (item := self._attach(value)) is not None:
             self.attached.append(item)
@@ -128,7 +133,9 @@ class _Packer(cloudpickle.Pickler):
             return value.copy().__reduce_ex__(5)  # Else it would come back read-only.
         if type(value) is CodeType:
             # cloudpickle may drop the file's name, which tracebacks and debuggers need.
-            return marshal.loads, (marshal.dumps(value, _REPEATABLE_MARSHAL),)
+            # The constants go apart, since that version of marshal can't hold a slice.
+            bare = marshal.dumps(value.replace(co_consts=()), _REPEATABLE_MARSHAL)
+            return _code, (bare, value.co_consts)
         if is_generator(value):
             first_run, again = travels.note(value)
             self.reseed |= again or self._shared

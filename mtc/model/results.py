@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mtc.model.arrays import Arrays, host_bytes
-from mtc.model.indexing import Ints, locate, run_of
+from mtc.model.indexing import Ints, locate, nonzero, run_of
 from mtc.model.values import Objects, Outputs, Values
 
 Results: TypeAlias = list[tuple[Ints, Values]]  # Call ids, and their values row by row.
@@ -18,7 +18,7 @@ _SMALL_BYTES = 1 << 14
 
 def keep_rows(results: Results, rising: Ints) -> Results:
     """The results of these calls only."""
-    kept = ((held, values, np.flatnonzero(locate(rising, held) >= 0)) for held, values in results)
+    kept = ((held, values, nonzero(locate(rising, held) >= 0)) for held, values in results)
     return [(held[rows], values[run_of(rows)]) for held, values, rows in kept if len(rows)]
 
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mtc.model.arrays import Arrays
+from mtc.model.copying import copy_all
 from mtc.model.errors import DependencyFailed, Error
 from mtc.model.indexing import Rows
 from mtc.model.packing import Packed, unpack
@@ -209,8 +210,10 @@ def _stack(count: int, pieces: Sequence[tuple[Rows, Arrays]]) -> Any:
         return np.asarray(pieces[0][1].value(0))[np.newaxis]
     dtype = np.result_type(*{arrays.dtype for _, arrays in pieces})
     stack = np.empty((count, *shapes.pop()), dtype)
+    copy_all([(stack[rows], each.stack) for rows, each in pieces if isinstance(rows, slice)])
     for rows, arrays in pieces:
-        stack[rows] = arrays.stack
+        if not isinstance(rows, slice):
+            stack[rows] = arrays.stack
     return stack
 
 

@@ -3,25 +3,54 @@
 from __future__ import annotations
 
 import copyreg
+import dataclasses
 import io
+import operator
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import zmq
 
+from mtc.model.batch import Batch, Column
 from mtc.model.blobs import Blob
+from mtc.model.indexing import as_slice
+from mtc.model.messages import Order, Reply, Run, TaskTiming, Timing
+from mtc.model.values import Outputs
 
 READY = b"ready"  # From a worker that has opened its device.
 RECEIVED = b"received"  # To a worker: the blobs of its oldest reply that had any are now open here.
 _OWN_FRAME_BYTES = 1 << 16
+_EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
 
 
-def _small_array(array: np.ndarray) -> Any:
-    """Several times quicker than NumPy's own reduction, which dominates a short message."""
-    if array.ndim == 1 and array.nbytes < _OWN_FRAME_BYTES and array.dtype.kind in "biuf":
-        return np.frombuffer, (array.tobytes(), array.dtype.str)
+def _array(array: np.ndarray) -> Any:
+    """For a small one, several times quicker than NumPy's own reduction."""
+    if array.ndim == 1 and array.dtype.kind in "biuf":
+        if array.nbytes < _OWN_FRAME_BYTES:
+            return np.frombuffer, (array.tobytes(), array.dtype)
+        if array.dtype == np.int64 and isinstance(run := as_slice(array), slice):
+            return np.arange, (run.start, run.stop)
     return array.__reduce_ex__(5)
+
+
+def _dtype(dtype: np.dtype[Any]) -> Any:
+    return dtype.__reduce__() if dtype.metadata else (np.dtype, (dtype.str,))
+
+
+def _by_position(kind: Any) -> Callable[[Any], Any]:
+    """Pickle's own way names each field, and sets them one by one."""
+    values = operator.attrgetter(*(field.name for field in dataclasses.fields(kind)))
+    return lambda message: (kind, values(message))
+
+
+_MESSAGES = (Batch, Column, Order, Outputs, Reply, Run, TaskTiming, Timing)
+_REDUCERS: dict[type, Callable[[Any], Any]] = {
+    np.ndarray: _array,
+    **{type(np.dtype(code)): _dtype for code in "?bhilBHILefdFD"},
+    **{kind: _by_position(kind) for kind in _MESSAGES},
+}
 
 
 def encode(message: Any) -> tuple[list[Any], list[Blob]]:
@@ -41,7 +70,7 @@ def encode(message: Any) -> tuple[list[Any], list[Blob]]:
 
     file = io.BytesIO()
     pickler = pickle.Pickler(file, 5, buffer_callback=stays_inline)
-    pickler.dispatch_table = {**copyreg.dispatch_table, Blob: lend, np.ndarray: _small_array}
+    pickler.dispatch_table = {**copyreg.dispatch_table, **_REDUCERS, Blob: lend}
     pickler.dump(message)
     frames[0] = file.getvalue()
     return frames, lent
@@ -49,3 +78,23 @@ def encode(message: Any) -> tuple[list[Any], list[Blob]]:
 
 def decode(frames: Sequence[Any]) -> Any:
     return pickle.loads(frames[0].buffer, buffers=[frame.buffer for frame in frames[1:]])
+
+
+# pyzmq's own functions for several frames take twice as long, mostly over their enums.
+
+
+def send(socket: zmq.Socket[bytes], frames: Sequence[Any]) -> None:
+    for frame in frames[:-1]:
+        socket.send(frame, _MORE, copy=False)
+    socket.send(frames[-1], copy=False)
+
+
+def receive(socket: zmq.Socket[bytes]) -> list[zmq.Frame]:
+    frames = [socket.recv(copy=False)]
+    while frames[-1].more:
+        frames.append(socket.recv(copy=False))
+    return frames
+
+
+def has_message(socket: zmq.Socket[bytes]) -> bool:
+    return bool(socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]

@@ -82,6 +82,7 @@ def _environment(recipe: Recipe) -> dict[str, str]:
         environment |= {name: str(recipe.cpus) for name in os.environ if "_NUM_THREADS" in name}
     if recipe.uses_gpus and context.in_worker:
         environment["CUDA_VISIBLE_DEVICES"] = context.gpus or ""
+        environment["HIP_VISIBLE_DEVICES"] = None  # On AMD it would overrule the other.
     environment.update(recipe.env)
     return {name: value for name, value in environment.items() if value is not None}
 

@@ -16,21 +16,33 @@ from typing import Any, NamedTuple
 from mtc.model.errors import SiteError
 
 _NO_DEVICE = 100
+_OLDEST_DRIVER = 12000
 
 
 class Vendor(NamedTuple):
     device_files: tuple[str, ...]
     library: str
     prefix: str
-    variable: str
+    variables: tuple[str, ...]  # The first that is set lists the devices; workers get the first.
     tool: str
 
 
 VENDORS = (
     Vendor(
-        ("/dev/nvidiactl", "/dev/dxg"), "libcuda.so.1", "cu", "CUDA_VISIBLE_DEVICES", "nvidia-smi"
+        ("/dev/nvidiactl", "/dev/dxg"),
+        "libcuda.so.1",
+        "cu",
+        ("CUDA_VISIBLE_DEVICES",),
+        "nvidia-smi",
     ),
-    Vendor(("/dev/kfd",), "libamdhip64.so", "hip", "ROCR_VISIBLE_DEVICES", "rocm-smi"),
+    # These count among the cards that ROCR_VISIBLE_DEVICES has left, so that is passed on as it is.
+    Vendor(
+        ("/dev/kfd",),
+        "libamdhip64.so",
+        "hip",
+        ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+        "rocm-smi",
+    ),
 )
 
 
@@ -62,7 +74,7 @@ def cpu_model() -> str:
 def find_gpus() -> list[FoundGpu]:
     """The visible GPUs. Raises `SiteError`, with the remedy, if some can't be used."""
     for vendor in VENDORS:
-        listed = os.environ.get(vendor.variable)
+        listed = next((os.environ[name] for name in vendor.variables if name in os.environ), None)
         present = listed not in ("", "-1") and any(map(os.path.exists, vendor.device_files))
         if present and (found := _probe(vendor, listed)):
             return list(found)
@@ -88,6 +100,11 @@ def _probe(vendor: Vendor, listed: str | None) -> tuple[FoundGpu, ...]:
             f"Check it with `{vendor.tool}`, or pass gpus=0 to use the CPU."
         )
     names = answer["names"]
+    if names and vendor.prefix == "cu" and answer["version"] < _OLDEST_DRIVER:
+        raise SiteError(
+            f"Found {names[0]}, but its driver is for CUDA {answer['version'] // 1000}. Update it "
+            "to one for CUDA 12 or later, or pass gpus=0 to use the CPU."
+        )
     if names and importlib.util.find_spec("cupy") is None:
         extra = "rocm" if vendor.prefix == "hip" else f"cuda{min(answer['version'] // 1000, 13)}"
         raise SiteError(
@@ -97,5 +114,5 @@ def _probe(vendor: Vendor, listed: str | None) -> tuple[FoundGpu, ...]:
     # The driver has already cut the list at its first bad entry, in whatever form.
     entries = [entry.strip() for entry in listed.split(",")] if listed else range(len(names))
     return tuple(
-        FoundGpu(i, name, str(entries[i]), vendor.variable) for i, name in enumerate(names)
+        FoundGpu(i, name, str(entries[i]), vendor.variables[0]) for i, name in enumerate(names)
     )

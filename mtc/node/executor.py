@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mtc.devices.backend import Backend, Event
 from mtc.model.generators import Reseeder
-from mtc.model.indexing import distinct, join, locate
+from mtc.model.indexing import distinct, join, locate, nonzero
 from mtc.model.messages import Reply
 from mtc.model.results import Results, keep_rows
 from mtc.model.task import Task
@@ -41,6 +41,11 @@ class Executor:
         from mtc.node.gpu_functions import GpuFunctions
 
         return GpuFunctions(self._backend, self._reseeder)
+
+    def rest(self) -> None:
+        """No order has come for a while."""
+        if "_kernels" in vars(self):
+            self._kernels.rest()
 
     def execute(self, job: Job) -> Generator[Event, None, Reply]:
         """Yields each event that it needs done before it can go on."""
@@ -83,12 +88,12 @@ class Executor:
             end_range()
 
     def _run_functions(self, job: Job, leg: Leg) -> None:
-        start: Callable[..., FunctionRun] = functools.partial(FunctionRun, reseeder=self._reseeder)
-        if self._backend.kind == "gpu":
-            start = self._gpu_functions.start
         replicas = job.order.replicas if leg.verified else job.order.replicas[:1]
         for run, replica in zip(job.runs, replicas, strict=False):
-            start(job, leg, replica).run(run)
+            if self._backend.kind == "gpu":
+                self._gpu_functions.run(job, leg, replica, run)
+            else:
+                FunctionRun(job, leg, replica, self._reseeder).run(run)
 
     def _run_and_keep(self, job: Job, leg: Leg) -> Generator[Event, None, None]:
         """Run the calls whose inputs exist, and offer their values to later legs."""
@@ -127,7 +132,7 @@ def _agreed(job: Job, leg: Leg, made: Results) -> Results:
     sums[1, rows[1]] = other.checksums[-1]
     sums[0] = ~sums[1]  # A call that did not run twice does not agree.
     sums[0, rows[0][both]] = one.checksums[-1][both]
-    if not len(bad := np.flatnonzero(sums[0] != sums[1])):
+    if not len(bad := nonzero(sums[0] != sums[1])):
         return made
     good = leg.without(bad)
     return keep_rows(made, distinct(good.ids)) if good else []

@@ -18,10 +18,10 @@ from mtc.model.arrays import Arrays
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES
 from mtc.model.generators import Reseeder
-from mtc.model.indexing import Ints, Mask, distinct, ints, run_of
+from mtc.model.indexing import Ints, Mask, distinct, ints, nonzero, run_of
 from mtc.model.messages import Replica, Reply, Run
 from mtc.model.packing import ATOMS, Packed, pack, unpack
-from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Objects, Values, size_of
+from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Values, size_of
 from mtc.node import fingerprints
 from mtc.node.arguments import cells_of, split_keywords, thaw
 from mtc.node.code import Callee
@@ -30,6 +30,7 @@ from mtc.node.handover import Unfrozen, has_memory_to_itself, sole_consumers
 from mtc.node.job import Job, failure_of
 from mtc.node.legs import Leg, Part
 from mtc.node.progress import CALL, NO_CALL, SOME_CALL
+from mtc.node.small_arrays import SmallArray, by_column
 
 _NEVER = 2**63
 _SPRINT_CALLS = 2048
@@ -162,13 +163,13 @@ class FunctionRun:
         except Exception as error:
             message = f"The task's result, a {type(value).__name__}, can't be pickled: {error}"
             raise TypeError(message) from None
-        self._nbytes += size_of(packed)
+        self._nbytes += len(packed.data) if type(packed) is SmallArray else size_of(packed)
         if self._nbytes > _MOST_RESULT_BYTES and self._deadline < _NEVER:
             self._deadline, self._halted = 0, True
         return packed
 
     def _pack(self, value: Any) -> Any:
-        return pack(value)
+        return SmallArray.of(value) or pack(value)
 
     def _calls(self) -> Iterable[Call]:
         leg = self._leg
@@ -268,7 +269,8 @@ class FunctionRun:
         return self._earlier(position)
 
     def _earlier(self, position: int) -> Any:
-        return unpack(self._results[position])
+        result = self._results[position]
+        return result.thaw() if type(result) is SmallArray else unpack(result)
 
     def _imported(self, values: Values, row: int, output: int) -> Any:
         return values.value(row, output)
@@ -300,7 +302,7 @@ class FunctionRun:
                 good[at] = type(result) is not Failure and result is not _SKIPPED
                 ran[start + at] = result is not _SKIPPED
         self._record(ran, start, stop)
-        positions = start + np.flatnonzero(good)
+        positions = start + nonzero(good)
         run.ids.append(self._ids[positions])
         if job.order.checked:
             with job.phase("check"):
@@ -310,7 +312,7 @@ class FunctionRun:
             if len(kept) < len(results):
                 results = [results[at] for at in (kept - start).tolist()]
             if len(kept):
-                run.values.append((self._ids[kept], Objects(results)))
+                run.values += by_column(self._ids[kept], results)
 
     def _fingerprint(self, result: Any) -> int:
         return fingerprints.checksum(result)

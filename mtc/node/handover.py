@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mtc.model.blobs import is_private_mapping
 from mtc.model.indexing import Mask
+from mtc.model.segments import is_mapping
 from mtc.node.legs import Leg
 
 
@@ -49,4 +49,4 @@ def has_memory_to_itself(array: np.ndarray) -> bool:
         if sys.getrefcount(base) != sys.getrefcount(expected):
             return False
         base = base.base
-    return base is None or is_private_mapping(base)
+    return base is None or is_mapping(base)

@@ -85,7 +85,7 @@ class Job:
 
     def wanted(self, ids: Ints) -> Mask:
         if not len(self.order.unwanted):
-            return np.ones(len(ids), bool)
+            return ids >= 0
         return locate(self.order.unwanted, ids) < 0
 
     def tries(self, ids: Ints) -> Any:
@@ -126,8 +126,9 @@ class Job:
         if not calls:
             return
         durations = ended - started
-        seconds = int(durations.sum()) / 1e9
-        busy = float(durations @ filling) / 1e9 if np.ndim(filling) else seconds * float(filling)
+        seconds = (sum(durations.tolist()) if calls <= _SAMPLE else int(durations.sum())) / 1e9
+        varies = isinstance(filling, np.ndarray)
+        busy = float(durations @ filling) / 1e9 if varies else seconds * float(filling)
         if calls < len(ids):
             ran = ended != 0
             ids, started, ended = ids[ran], started[ran], ended[ran]
@@ -145,8 +146,8 @@ class Job:
                 busy,
                 nbytes * calls // part.count,
                 ids,
-                started / 1e9 + offset,
-                ended / 1e9 + offset,
+                started * 1e-9 + offset,
+                ended * 1e-9 + offset,
                 **fields,
             )
         )

@@ -25,6 +25,7 @@ from mtc.model.indexing import (
     ints,
     join,
     locate,
+    nonzero,
     run_of,
     spread,
 )
@@ -120,7 +121,7 @@ class Leg:
         self.ids = join([part.ids for part in self.parts])
         self.verified = self.parts[0].verified
         self.is_kernels = self.parts[0].task.family == "kernel"
-        self._first_rows = ints([part.first_row for part in self.parts])
+        self._batches = [batch for part in self.parts for batch in part.batches]
 
         producers, consumers = edges_of(batches)
         self.sources = self.targets = self.imported = self.importers = NO_IDS
@@ -135,15 +136,21 @@ class Leg:
     @cached_property
     def by_id(self) -> Ints:
         """The rows in the order of their ids, which respects the dependencies."""
-        return np.argsort(self.ids, kind="stable")
+        return self.ids.argsort(kind="stable")
 
     @cached_property
     def _rising(self) -> Ints:
         return self.ids[self.by_id]
 
     def row_of(self, ids: Ints) -> Ints:
-        at = locate(self._rising, ids)
-        return np.where(at >= 0, self.by_id[at], -1)
+        if len(self._batches) == 1:
+            return locate(self.ids, ids)
+        return self._rows_by_id[locate(self._rising, ids)]
+
+    @cached_property
+    def _rows_by_id(self) -> Ints:
+        """With -1 after them, for the position -1."""
+        return np.append(self.by_id, -1)
 
     def part_of(self, rows: Ints) -> Ints:
         return self._first_rows.searchsorted(rows, "right") - 1
@@ -164,8 +171,8 @@ class Leg:
                     [np.full(count, -1) if refs is None else refs for refs, count in pieces]
                 )
                 producers = self.row_of(refs >> OUTPUT_BITS)
-                rows = np.flatnonzero(producers >= 0)
-                imported = np.flatnonzero((producers < 0) & (refs >= 0))
+                rows = nonzero(producers >= 0)
+                imported = nonzero((producers < 0) & (refs >= 0))
                 part.links[column] = Links(refs, imported, rows, producers[rows])
 
     def _subset(self, rising_rows: Ints, also_needed: Ints) -> Leg:
@@ -183,8 +190,8 @@ class Leg:
         )
 
     @cached_property
-    def _batches(self) -> list[Batch]:
-        return [batch for part in self.parts for batch in part.batches]
+    def _first_rows(self) -> Ints:
+        return ints([part.first_row for part in self.parts])
 
     @cached_property
     def _batch_ends(self) -> Ints:
@@ -198,7 +205,7 @@ class Leg:
         if gone.all():
             return None
         feeding = distinct(self.ids[self.sources[gone[self.targets]]])
-        return self._subset(np.flatnonzero(~gone), feeding)
+        return self._subset(nonzero(~gone), feeding)
 
     def split(self) -> Iterator[Leg] | None:
         """Legs to run in turn, or None if this will do as one."""
@@ -218,7 +225,7 @@ class Leg:
     def _reads_values(self) -> Mask | None:
         """The kernel calls that can't take an argument as it lies on the device, if any."""
         found = None
-        for part in self.parts:
+        for part in self.parts if len(self.sources) else ():
             for column, links in part.links.items() if part.task.family == "kernel" else ():
                 number = part.code.given[column]
                 sources = self.part_of(links.producers) << OUTPUT_BITS

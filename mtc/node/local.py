@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import os
+import resource
 import select
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from typing import Any
 
 import zmq
 
-from mtc.model.errors import SiteError
+from mtc.model.errors import BadSetting, SiteError
 from mtc.model.messages import Device, Joined, Order, PoolEvent, Unusable
 from mtc.model.records import Backlog
 from mtc.node import channel, discovery
@@ -27,14 +28,14 @@ from mtc.node.process import WorkerProcess, WorkerSpec
 DEFAULT_SLOTS = 8
 MOST_WORKERS = 4096
 MOST_SLOTS = 128
+_DESCRIPTORS_PER_WORKER, _SPARE_DESCRIPTORS = 6, 64
 _FAILED_STARTS = 3
 _LOOK_SECONDS = 0.02  # Between looks for workers that have died or overrun their timeouts.
-_READABLE = int(zmq.POLLIN)
 
 
 def check_count(name: str, value: Any, least: int, most: int) -> None:
     if value is not None and (isinstance(value, bool) or value not in range(least, most + 1)):
-        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+        raise BadSetting(f"{name} must be a whole number from {least} to {most}, not {value!r}")
 
 
 def _chosen_gpus(gpus: int | Sequence[int] | None) -> list[discovery.FoundGpu]:
@@ -82,6 +83,20 @@ def local_workers(
     return specs
 
 
+def _allow_descriptors(workers: int) -> None:
+    """ZeroMQ aborts the whole process if it has none left to accept a worker with."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = _SPARE_DESCRIPTORS + _DESCRIPTORS_PER_WORKER * workers
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise SiteError(
+            f"{workers} workers need {needed} open files, but this process may have {hard}. "
+            "Raise the limit with `ulimit -n`, or pass a smaller cpus."
+        )
+    if soft != resource.RLIM_INFINITY and soft < 2 * needed:
+        wanted = 2 * needed if hard == resource.RLIM_INFINITY else min(2 * needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 class LocalNode:
     """A `Pool`. Each worker starts with its first order, and again after a crash."""
 
@@ -96,6 +111,7 @@ class LocalNode:
         workers: Sequence[WorkerSpec] | None = None,
     ) -> None:
         specs = workers or local_workers(cpus, gpus, slots, name, sanitize)
+        _allow_descriptors(len(specs))
         self._specs = {spec.device.name: spec for spec in specs}
         self.kinds = frozenset(spec.device.kind for spec in specs)
         self.workers: dict[str, WorkerProcess] = {}
@@ -110,8 +126,8 @@ class LocalNode:
         self._pollables: list[Any] = []
 
     def _open(self) -> None:
-        # A socket's path may have about 100 characters.
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 70 else "/tmp"
+        # A socket's path may have about 100 bytes.
+        parent = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix="mtc-", dir=parent))
         reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
         self._reaper = subprocess.Popen(
@@ -157,7 +173,7 @@ class LocalNode:
         frames, lent = channel.encode(order)
         worker.orders[order.number] = order, lent
         if worker.ready:
-            self._socket.send_multipart([worker.identity, *frames], copy=False)
+            channel.send(self._socket, [worker.identity, *frames])
         else:
             worker.unsent.append(frames)
 
@@ -172,7 +188,7 @@ class LocalNode:
     def poll(self, backlog: Callable[[], Backlog] = Backlog) -> list[PoolEvent]:
         replies: list[PoolEvent] = []
         if self._socket is not None:
-            while self._socket.get(zmq.EVENTS) & _READABLE:
+            while channel.has_message(self._socket):
                 replies += self._receive()
             # After the replies are in and before they are passed on, so that output comes first.
             self._read_pipes()
@@ -188,14 +204,14 @@ class LocalNode:
         return events
 
     def _receive(self) -> list[PoolEvent]:
-        identity, header, *frames = self._socket.recv_multipart(copy=False)
+        identity, header, *frames = channel.receive(self._socket)
         if (worker := self._by_identity.get(identity.bytes)) is None:
             return []
         if header.bytes == channel.READY:
             worker.ready = True
             self._failed_starts.pop(worker.spec.device.name, None)
             for unsent in worker.unsent:
-                self._socket.send_multipart([worker.identity, *unsent], copy=False)
+                channel.send(self._socket, [worker.identity, *unsent])
             worker.unsent.clear()
             return []
         try:
@@ -204,7 +220,7 @@ class LocalNode:
             worker.kill()  # It is dying, and its blobs are gone. Its orders will run again.
             return []
         if header.bytes == b"+":
-            self._socket.send_multipart([worker.identity, channel.RECEIVED])
+            channel.send(self._socket, [worker.identity, channel.RECEIVED])
         if reply.running is None:
             worker.answered(reply.number)
         return [reply]

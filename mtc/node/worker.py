@@ -21,16 +21,19 @@ import zmq
 
 from mtc.devices.backend import Backend, Event
 from mtc.model.messages import Order, Reply
+from mtc.model.segments import spares
 from mtc.node import channel
 from mtc.node.context import context
+from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
 from mtc.node.progress import Progress
 
-_READABLE = int(zmq.POLLIN)
 _C_LIBRARY = ctypes.CDLL(None)
 _SPIN_SECONDS = 0.05  # A GPU's events are polled without pause for this long.
 _NAP_SECONDS = 0.0005
+_LINGER_SECONDS = 0.002
+_REST_MILLISECONDS = 500
 _WATCH_SECONDS = 0.01
 
 
@@ -47,17 +50,20 @@ class Worker:
         self._lock = threading.Lock()
         self._job: Job | None = None
         self._busy = threading.Event()
+        self._lingers = backend.kind == "gpu" and usable_cores() > 2
+        socket.rcvtimeo = _REST_MILLISECONDS
 
     def serve(self) -> None:
         if not self._backend.overlaps:
             threading.Thread(target=self._watch, daemon=True).start()
+        spares.keep(self)
         self._lock.acquire()
         self._socket.send(channel.READY)
         last_news = time.perf_counter()
         while True:
             if not self._waiting and not self._active:
                 self._busy.clear()
-                self._receive()
+                self._await_message()
                 self._busy.set()
             self._receive_all()
             if self._waiting and (self._backend.overlaps or not self._active):
@@ -71,22 +77,34 @@ class Worker:
             if self._active and time.perf_counter() - last_news > _SPIN_SECONDS:
                 time.sleep(_NAP_SECONDS)
 
+    def _await_message(self) -> None:
+        if self._lingers:  # A core that has gone to sleep takes longer to wake than a small call.
+            until = time.perf_counter() + _LINGER_SECONDS
+            while not channel.has_message(self._socket) and time.perf_counter() < until:
+                pass
+        while True:
+            spares.expire()
+            try:
+                return self._receive()
+            except zmq.Again:
+                self._executor.rest()
+
     def _receive(self) -> None:
-        frames = self._socket.recv_multipart(copy=False)
+        frames = channel.receive(self._socket)
         if frames[0].buffer == channel.RECEIVED:
             self._lent.popleft()
         else:
             self._waiting.append(channel.decode(frames))
 
     def _receive_all(self) -> None:
-        while self._socket.get(zmq.EVENTS) & _READABLE:  # type: ignore[operator]
+        while channel.has_message(self._socket):
             self._receive()
 
     def _send(self, reply: Reply) -> None:
         frames, lent = channel.encode(reply)
         if lent:
             self._lent.append(lent)
-        self._socket.send_multipart([b"+" if lent else b"-", *frames], copy=False)
+        channel.send(self._socket, [b"+" if lent else b"-", *frames])
 
     def _begin(self, order: Order) -> None:
         self._progress.order = order.number

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from mtc.model.indexing import NO_IDS, Array, Ints, distinct, join, locate, run_of, spread
+from mtc.model.indexing import (
+    NO_IDS,
+    Array,
+    Ints,
+    distinct,
+    is_uniform,
+    locate,
+    nonzero,
+    run_of,
+    spread,
+    union,
+)
 from mtc.scheduler.graph import Graph
 
 _NARROW = 512  # Below this width, stepping level by level costs more than scanning ahead.
 _MOST_STEPS = 48
+_SLACK = 1e-6  # Of a bundle, for rounding.
 _WORTH_SPREADING = 0.1  # Of a bundle.
 
 
@@ -32,26 +44,29 @@ class Cut:
         self.count = self.seeds = 0
 
     def ids(self) -> Ints:
-        return self._parts[0] if len(self._parts) == 1 else distinct(join(self._parts))
+        return union(self._parts)
 
     def make_room(self, depth: int) -> None:
         """Allow this many calls for each seed, if they cost what the seeds do."""
         self._capacity = max(self._capacity, depth * self.weight)
 
     def seed(self, most: int) -> None:
-        queue, step = self._graph.ready.queues[self._lane], 1024
+        queue = self._graph.ready.queues[self._lane]
         while self.count < most and queue.count:
-            ids = queue.take(min(step, most - self.count))
+            share = self._shares.item(self._calls.profile.item(queue.first))
+            fitting = (self._capacity - self.weight + _SLACK) / share if share else most
+            if self.count and fitting < 1:
+                return
+            ids = queue.take(int(min(max(fitting, 1), most - self.count)))
             waits_here = self._calls.lane[run_of(ids)] == self._lane
             if np.count_nonzero(waits_here) < len(ids):
                 ids = ids[waits_here]
             taken = self._take(ids, most)
             self.seeds = self.count
             if len(taken) < len(ids):
-                self.weight = self._weights(self.ids()).sum()
+                self.weight = self._weigh(self.ids())
                 queue.put(ids[len(taken) :])
                 return
-            step *= 32
 
     def grow(self, most: int, others_idle: bool) -> None:
         """Add consumers, until there are `most` calls or the bundle is full."""
@@ -66,7 +81,7 @@ class Cut:
                 return
             # The many consumers of a few producers are better shared among devices.
             fans_out = others_idle and len(found) > 2 * self.seeds
-            if fans_out and self._weights(found).sum() > _WORTH_SPREADING:
+            if fans_out and self._weigh(found) > _WORTH_SPREADING:
                 return
             if len(found) < _NARROW:
                 span = min(window, 64 * (most - self.count))
@@ -78,16 +93,19 @@ class Cut:
             if len(frontier) < len(found) or self.count >= most:
                 return
 
-    def _weights(self, ids: Ints) -> Array:
-        return self._shares[self._calls.profile[run_of(ids)]]
+    def _weigh(self, rising: Ints) -> float:
+        profiles = self._calls.profile[run_of(rising)]
+        if len(profiles) and is_uniform(profiles):
+            return self._shares.item(profiles.item(0)) * len(profiles)
+        return float(self._shares[profiles].sum())
 
     def _take(self, rising: Ints, most: int) -> Ints:
         """Take the first calls that fit. A prefix is closed, as producers have the lower ids."""
         ids = rising[: most - self.count]
-        weights = self._weights(ids)
-        total, room = weights.sum(), self._capacity - self.weight + 1e-6
+        total, room = self._weigh(ids), self._capacity - self.weight + _SLACK
         if total > room:
-            fitting = int(np.cumsum(weights).searchsorted(room))
+            weights = self._shares[self._calls.profile[run_of(ids)]]
+            fitting = int(weights.cumsum().searchsorted(room))
             ids = ids[: fitting if self.count else max(fitting, 1)]
         self.weight += total
         if len(ids):
@@ -108,7 +126,7 @@ class Cut:
         window = slice(start, min(start + span, self._graph.end))
         waiting = self._calls.waiting[window]
         admitted = self._admitted(self._calls.lane[window])
-        return start + np.flatnonzero(
+        return start + nonzero(
             admitted & (waiting > 0) & (waiting <= _within_reach(self.count + span))
         )
 

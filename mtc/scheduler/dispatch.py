@@ -239,7 +239,8 @@ class Dispatcher:
         if not (self._settings.journal or lane.by_value or (lane.verify and lane in self._reach)):
             holds = graph.store.holds[rows]
             unneeded = holds < (np.bincount(sources, minlength=len(ids)) if len(sources) else 0)
-            unwanted = ids[unneeded & (tries == 0) if again else unneeded]
+            if np.count_nonzero(unneeded):
+                unwanted = ids[unneeded & (tries == 0) if again else unneeded]
         return Bundle(
             number=next(self._numbers),
             lane=lane,

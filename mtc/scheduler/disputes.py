@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 
+from mtc.model.batch import edges_of
 from mtc.model.errors import Disagreement
 from mtc.model.indexing import Ints, distinct, ints
 from mtc.model.records import Outvoted, Quarantined
@@ -63,7 +64,7 @@ class Disputes:
 
     def _input_scale(self, bundle: Bundle, call: int) -> float:
         batch = self._graph.entry_of(call).batch.only(ints([call]))
-        return input_scale(batch, keep_rows(bundle.imports, distinct(batch.edges()[0])))
+        return input_scale(batch, keep_rows(bundle.imports, distinct(edges_of([batch])[0])))
 
     def _close_agreed(
         self, bundle: Bundle, verdict: Verdict, losers: collections.Counter[str]

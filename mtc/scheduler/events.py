@@ -37,7 +37,7 @@ class Submitted:
 class Dropped:
     """These calls' futures are gone."""
 
-    ids: Ints
+    ids: Ints  # Rising.
     unread: Sequence[tuple[str, Ints]] = ()  # Those of `inout` calls never read, by task.
 
 

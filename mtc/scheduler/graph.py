@@ -11,7 +11,7 @@ import numpy as np
 
 from mtc.model.batch import Batch, edges_of
 from mtc.model.blobs import Blob
-from mtc.model.indexing import NO_IDS, Array, Ints, distinct, groups, ranges, run_of
+from mtc.model.indexing import NO_IDS, Array, Ints, distinct, groups, ranges, run_of, stretches
 from mtc.scheduler.consumers import Consumers
 from mtc.scheduler.lanes import Lanes
 from mtc.scheduler.pages import Pages
@@ -94,10 +94,12 @@ class Graph:
             self.unsettled += entry.unsettled
             self._count_bytes(entry, +1)
             calls.entry[rows], calls.lane[rows], calls.profile[rows] = number, lane, entry.profile
-        doomed = self._link(*edges_of([entry.batch for entry in entries]))
+        producers, consumers = edges_of([entry.batch for entry in entries])
+        doomed = self._link(producers, consumers) if len(producers) else (NO_IDS, NO_IDS)
         for entry, lane in zip(entries, first_lanes, strict=True):
             ids = entry.batch.ids
-            self.ready.put(lane, ids[calls.waiting[run_of(ids)] == 0] if self._edge_end else ids)
+            linked = entry.batch.is_linked
+            self.ready.put(lane, ids[calls.waiting[run_of(ids)] == 0] if linked else ids)
         return doomed
 
     def _count_bytes(self, entry: Entry, sign: int) -> None:
@@ -110,15 +112,14 @@ class Graph:
                 self._users[blob.key] = users + sign
 
     def _link(self, producers: Ints, consumers: Ints) -> tuple[Ints, Ints]:
-        if not len(producers):
-            return NO_IDS, NO_IDS
         calls, start = self.calls, self._edge_end
         self._edge_end += len(producers)
         self._edges.reserve(self._edge_end)
         self._edges.producer[start : self._edge_end] = producers
-        firsts = np.flatnonzero(np.diff(consumers, prepend=-1))
-        calls.first_edge[consumers[firsts]] = start + firsts
-        calls.edge_count[consumers[firsts]] = np.diff(firsts, append=len(consumers))
+        bounds = stretches(consumers)
+        owners = run_of(consumers[bounds[:-1]])
+        calls.first_edge[owners] = start + bounds[:-1]
+        calls.edge_count[owners] = bounds[1:] - bounds[:-1]
         self.store.hold(producers)
 
         where = self.store.where[producers]
@@ -134,18 +135,21 @@ class Graph:
                 calls.chained[sources[rows]] = True
         return producers[where < 0], consumers[where < 0]
 
-    def _edges_into(self, ids: Ints) -> tuple[Ints, Array]:
+    def _edges_into(self, rising: Ints) -> tuple[Ints, Array]:
         if not self._edge_end:
             return NO_IDS, NO_IDS
-        counts = self.calls.edge_count[ids]
+        rows = run_of(rising)
+        counts = self.calls.edge_count[rows]
         if not np.count_nonzero(counts):
             return NO_IDS, NO_IDS
-        return ranges(self.calls.first_edge[ids], counts), counts
+        return ranges(self.calls.first_edge[rows], counts), counts
 
-    def producers(self, ids: Ints) -> tuple[Ints, Ints]:
+    def producers(self, rising: Ints) -> tuple[Ints, Ints]:
         """The producer of each edge into these calls, and its consumer's position among them."""
-        edges, counts = self._edges_into(ids)
-        return self._edges.producer[edges], np.repeat(np.arange(len(counts)), counts)
+        edges, counts = self._edges_into(rising)
+        if not len(edges):
+            return NO_IDS, NO_IDS
+        return self._edges.producer[edges], np.arange(len(counts)).repeat(counts)
 
     def by_entry(self, rising: Ints) -> Iterator[tuple[Entry, Ints]]:
         for number, rows in groups(self.calls.entry[run_of(rising)]):
@@ -174,6 +178,8 @@ class Graph:
                 self._count_bytes(self.entries.pop(number), -1)
         self.unsettled -= len(rising)
         edges, _ = self._edges_into(rising)
+        if not len(edges):
+            return counts, NO_IDS
         producers = self._edges.producer[edges]
         self._edges.retire(edges)
         return counts, producers
@@ -193,7 +199,7 @@ class Graph:
             for lane, some in groups(calls.lane[woken]):
                 if lane:
                     self.ready.put(lane, woken[some])
-        calls.retire(rising)
+        calls.retire(rows)
         if not self.unsettled:
             self.consumers.clear()
         return Settled(counts, producers, sources, targets)

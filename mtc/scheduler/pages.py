@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import mmap
+import os
 import sys
 from typing import ClassVar
 
 import numpy as np
 
-from mtc.model.indexing import Ints
+from mtc.model.indexing import Rows
 
 _PAGE_BITS = mmap.PAGESIZE.bit_length() - 1
 _PAGE = 1 << _PAGE_BITS
+_MANY = 1 << 19
+_HUGE_PAGES = os.path.exists("/sys/kernel/mm/transparent_hugepage")
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
@@ -32,23 +35,37 @@ class Pages:
     def reserve(self, count: int) -> None:
         if count > len(self._retired) * _PAGE:
             self._grow(4 * count)
+        if count - self._used >= _MANY and _HUGE_PAGES:
+            # Faulting small pages in would be most of what a large map costs here.
+            self._advise(mmap.MADV_HUGEPAGE, self._used & -_PAGE, count)
         self._used = max(self._used, count)
 
-    def retire(self, indices: Ints) -> None:
+    def retire(self, rows: Rows) -> None:
         """Each index may be retired once, and must not be written afterwards."""
-        if not len(indices):
+        if isinstance(rows, slice):
+            first, last = rows.start >> _PAGE_BITS, (rows.stop - 1) >> _PAGE_BITS
+            if first == last and self._retired.item(first) + rows.stop - rows.start < _PAGE:
+                self._retired[first] += rows.stop - rows.start
+                return
+            counts = np.full(last + 1 - first, _PAGE)
+            counts[0] -= rows.start % _PAGE
+            counts[-1] -= -rows.stop % _PAGE
+        elif len(rows):
+            pages = rows >> _PAGE_BITS
+            first = int(pages.min())
+            counts = np.bincount(pages - first)
+        else:
             return
-        pages = indices >> _PAGE_BITS
-        first = int(pages.min())
-        counts = np.bincount(pages - first)
         retired = self._retired[first : first + len(counts)]
         retired += counts
         full = (retired == _PAGE) & (counts > 0)
-        if np.count_nonzero(full):
-            for start, stop in _runs(full, first):
-                for name, memory in self._maps.items():
-                    size = getattr(self, name).itemsize
-                    memory.madvise(mmap.MADV_DONTNEED, start * size, (stop - start) * size)
+        for start, stop in _runs(full, first) if np.count_nonzero(full) else ():
+            self._advise(mmap.MADV_DONTNEED, start, stop)
+
+    def _advise(self, advice: int, start: int, stop: int) -> None:
+        for name, memory in self._maps.items():
+            size = getattr(self, name).itemsize
+            memory.madvise(advice, start * size, (stop - start) * size)
 
     def _grow(self, capacity: int) -> None:
         pages = -(-capacity // _PAGE)

@@ -8,7 +8,7 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
-from mtc.model.indexing import NO_IDS, Ints, distinct, join
+from mtc.model.indexing import Ints, union
 from mtc.scheduler.lanes import Lanes
 
 
@@ -37,9 +37,7 @@ class ReadyQueue:
             self.put(ids[most:])
             parts.append(ids[:most])
             most -= len(ids)
-        if len(parts) > 1:
-            return distinct(join(parts))
-        return parts[0] if parts else NO_IDS
+        return union(parts)
 
 
 class Ready:

@@ -64,6 +64,10 @@ class Scheduler:
             out.orders = self._dispatcher.dispatch(now)
         return out
 
+    def tidy(self) -> None:
+        """Free what is no longer needed. Call it after each step, once the orders have gone."""
+        self.store.tidy()
+
     def _handle(self, event: Event) -> None:
         match event:
             case Reply():
@@ -73,7 +77,7 @@ class Scheduler:
             case events.Dropped():
                 unused = (name for name, ids in event.unread if not self.store.consumed[ids].any())
                 self.outcomes.out.unused += unused
-                self.store.release(event.ids)
+                self.store.drop(event.ids)
             case events.Evaluated():
                 if event.commit and self.settings.journal:
                     self.outcomes.out.commits.append(event.commit)
@@ -106,13 +110,13 @@ class Scheduler:
         entries, first_lanes = [], []
         for batch, stored in zip(batches, look_up, strict=True):
             lane = Lane.of(batch.task, settings.verify, "gpu" in settings.kinds, settings.inline)
-            profile = self._costs.profile(batch.task.identity)
-            nbytes = sum(column.nbytes for column in batch.columns)
-            shared = [blob for column in batch.columns for blob in column.shared]
-            entries.append(Entry(batch, lanes.number(lane), profile, len(batch), nbytes, shared))
+            number, profile = lanes.number(lane), self._costs.profile(batch.task.identity)
+            entries.append(Entry(batch, number, profile, len(batch), *batch.memory()))
             self._wants_gpus |= lane.gpu_share > 1
-            first_lanes.append(lanes.number(Lane(JOURNAL) if stored else lane))
-        self.outcomes.inherit(*self.graph.add(entries, first_lanes))
+            first_lanes.append(lanes.number(Lane(JOURNAL)) if stored else number)
+        failed, doomed = self.graph.add(entries, first_lanes)
+        if len(doomed):
+            self.outcomes.inherit(failed, doomed)
 
     def _cancel(self, ids: Ints) -> Ints:
         """Gives the calls that cancelled flows had returned, and that nothing else needs."""
@@ -142,7 +146,7 @@ class Scheduler:
 
     def _fail_hopeless_lanes(self) -> None:
         ready = self.graph.ready
-        dead = any(set(Lane(where).kinds) <= self._dead.keys() for where in ready.places())
+        dead = any(where in self._dead or len(self._dead) > 1 for where in ready.places())
         if not (dead or self._lost_state or self._wants_gpus):
             return
         for number, queue in list(ready.queues.items()):

@@ -13,13 +13,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mtc.model.indexing import NO_IDS, Array, Ints, Mask, Rows, distinct, few_runs, groups, run_of
+from mtc.model.indexing import (
+    NO_IDS,
+    Array,
+    Ints,
+    Mask,
+    Rows,
+    as_slice,
+    distinct,
+    few_runs,
+    groups,
+    nonzero,
+    run_of,
+    union,
+)
 from mtc.model.values import Failure, Values
 from mtc.scheduler.pages import Pages
 
 _SLOT_BITS = 32
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _VALUELESS = 1  # Committed, but the value stayed on the device because nobody needs it.
+_ONE = np.int32(1)  # With any other type, `ufunc.at` takes its slow path.
 _WORTH_SHRINKING = 1 << 12
 
 
@@ -41,6 +55,7 @@ class Store(Pages):
         super().__init__()
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
+        self._unneeded: list[Ints] = []
         self.nbytes = 0
         self._moves = 0  # Odd while a chunk is moving, so that readers know to look again.
 
@@ -65,9 +80,8 @@ class Store(Pages):
     def failures(self, ids: Rows) -> dict[int, Failure]:
         """The failed ones among settled calls, by position."""
         where = self.where[ids]
-        if not len(where) or where.min() >= 0:
+        if not len(failed := nonzero(where < 0)):
             return {}
-        failed = np.flatnonzero(where < 0)
         return {
             row: self._chunks[place >> _SLOT_BITS].values[place & _SLOT_MASK]
             for row, place in zip(failed.tolist(), (-where[failed]).tolist(), strict=True)
@@ -103,46 +117,65 @@ class Store(Pages):
             return
         for number, some in groups(where >> _SLOT_BITS):
             slots = where[some] & _SLOT_MASK
-            rising = len(slots) == 1 or not np.count_nonzero(slots[1:] <= slots[:-1])
-            yield some, self._chunks[number].values[run_of(slots) if rising else slots]
+            yield some, self._chunks[number].values[as_slice(slots)]
 
     def put(self, ids: Ints, values: Values | list[Failure] | None) -> None:
+        rows = as_slice(ids)
         if values is None:
-            self.where[ids] = _VALUELESS
+            self.where[rows] = _VALUELESS
             return
         number = next(self._numbers)
         nbytes = 0 if isinstance(values, list) else values.nbytes + ids.nbytes
         self._chunks[number] = _Chunk(values, ids, len(ids), nbytes)
         self.nbytes += nbytes
-        places = np.arange(number << _SLOT_BITS, (number << _SLOT_BITS) + len(ids))
-        self.where[ids] = -places if isinstance(values, list) else places
+        first, sign = number << _SLOT_BITS, -1 if isinstance(values, list) else 1
+        self.where[rows] = np.arange(sign * first, sign * (first + len(ids)), sign)
 
     def hold(self, producers: Ints) -> None:
-        np.add.at(self.holds, producers, np.int32(1))
+        np.add.at(self.holds, producers, _ONE)
         self.consumed[producers] = True
 
+    def drop(self, rising: Ints) -> None:
+        """These calls' futures are gone."""
+        self.holds[run_of(rising)] -= 1
+        self._note_unneeded(rising)
+
     def release(self, held: Ints, settled: Ints = NO_IDS) -> None:
-        """Take one hold off each of `held`, then free those and `settled` if they are unneeded."""
-        np.subtract.at(self.holds, held, np.int32(1))
-        ids = np.concatenate([held, settled]) if len(held) else settled
-        ids = ids[self.holds[ids] < 0]
-        if not len(ids):
+        """Take one hold off each of `held`, as their consumers, `settled`, have an outcome."""
+        if len(held):
+            np.subtract.at(self.holds, held, _ONE)
+            settled = distinct(np.concatenate([held, settled]))
+        self._note_unneeded(settled)
+
+    def _note_unneeded(self, rising: Ints) -> None:
+        rows = run_of(rising)
+        unneeded = self.holds[rows] < 0
+        if np.count_nonzero(unneeded):
+            unneeded &= self.where[rows] != 0
+            if count := np.count_nonzero(unneeded):
+                self._unneeded.append(rising if count == len(rising) else rising[unneeded])
+
+    def tidy(self) -> None:
+        """Free the outcomes that nothing needs. No order waits for this, so it comes after them."""
+        if not self._unneeded:
             return
-        ids = distinct(ids[self.where[ids] != 0])
-        for number, rows in groups(np.abs(self.where[ids]) >> _SLOT_BITS):
+        every, self._unneeded = run_of(union(self._unneeded)), []
+        numbers = np.abs(self.where[every])
+        numbers >>= _SLOT_BITS
+        self.where[every] = _VALUELESS
+        for number, rows in groups(numbers):
             if chunk := self._chunks.get(number):
-                self.where[ids[rows]] = _VALUELESS
-                chunk.live -= len(ids[rows])
+                chunk.live -= len(numbers[rows])
                 if not chunk.live:
                     self.nbytes -= self._chunks.pop(number).nbytes
                 elif 2 * chunk.live <= len(chunk.ids):
                     self._shrink(number, chunk)
-        self.retire(ids)
+        self.retire(every)
 
     def _shrink(self, number: int, chunk: _Chunk) -> None:
         """Move the survivors out, so that one held future can't keep a whole bundle alive."""
         if chunk.nbytes >= _WORTH_SHRINKING:
-            slots = np.flatnonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
+            slots = nonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
             survivors = chunk.values[slots].detached()
             self._moves += 1
             self.put(chunk.ids[slots], survivors)

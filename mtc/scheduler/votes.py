@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtc.model.indexing import NO_IDS, Array, Ints, Mask, join, locate, spread
+from mtc.model.indexing import NO_IDS, Array, Ints, Mask, join, locate, nonzero, spread
 from mtc.model.messages import Run
 from mtc.model.results import Results, keep_rows
 from mtc.model.values import Failure, Values
@@ -49,9 +49,10 @@ class _Tally:
         self.device, self.run = device, run
         ran = join(run.ids)
         self.checksums: Array = join(run.checksums)
-        if np.array_equal(ran, ids):
-            self.ran: Mask = np.ones(len(ids), bool)
-            return
+        if len(ran) == len(ids):
+            self.ran: Mask = ran == ids
+            if np.count_nonzero(self.ran) == len(ids):
+                return
         rows = locate(ids, ran)
         self.ran = np.zeros(len(ids), bool)
         self.ran[rows] = True
@@ -63,7 +64,7 @@ class _Tally:
         values: list[Values | None] = [None] * len(rows)
         for held, piece in self.run.values:
             at = locate(ids[rows], held)
-            for slot in np.flatnonzero(at >= 0).tolist():
+            for slot in nonzero(at >= 0).tolist():
                 values[at[slot]] = piece[slot : slot + 1]
         return [
             Ballot(self.device, self.run.place, checksum, value)
@@ -121,7 +122,7 @@ def judge(bundle: Bundle) -> Verdict:
 
 
 def _ballots(tallies: list[_Tally], ids: Ints, chosen: Mask) -> dict[int, list[Ballot]]:
-    rows = np.flatnonzero(chosen)
+    rows = nonzero(chosen)
     if not len(rows):
         return {}
     by_call = zip(*(tally.ballots(ids, rows) for tally in tallies), strict=True)

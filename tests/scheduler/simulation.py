@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from mtc.model.batch import Batch, Column, Constant
+from mtc.model.batch import Batch, Column, Constant, edges_of
 from mtc.model.indexing import ints
 from mtc.model.messages import Crashed, Device, Joined, Left, Reply, Run, TaskTiming, Timing
 from mtc.model.task import Options, Task
@@ -63,6 +63,7 @@ class Simulation:
 
     def step(self, *events):
         out = self.scheduler.step(events, self.now)
+        self.scheduler.tidy()
         self.records += out.records
         for order in out.orders:
             self.queues[order.device].append((self.now, order))
@@ -70,7 +71,7 @@ class Simulation:
             assert len(self.queues[order.device]) <= 2
 
     def submit(self, calls, dropped=()):
-        self.step(Submitted(list(batches(calls, self.count))), Dropped(ints(list(dropped))))
+        self.step(Submitted(list(batches(calls, self.count))), Dropped(ints(sorted(dropped))))
         self.count += len(calls)
 
     def answer_any(self):
@@ -154,7 +155,7 @@ class Simulation:
         needed = {
             producer
             for batch in order.batches
-            for producer, consumer in zip(*batch.edges(), strict=True)
+            for producer, consumer in zip(*edges_of([batch]), strict=True)
             if consumer not in made
         }
         kept = [call for call in made if call in needed or call not in order.unwanted]

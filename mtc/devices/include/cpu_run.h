@@ -6,6 +6,7 @@ struct Host {
   int (*read_clock)(int, long*);
   i64 clock;
   volatile i64* running;  // The id of the call, for whoever finds this worker dead.
+  const i64* ids;         // By shared row.
   u64 deadline;
 
   MTC_INLINE u64 now() const {
@@ -36,7 +37,7 @@ MTC_KERNEL void mtc_run(const mtc_table::Host* mtc_host, const mtc_table::Part* 
   mtc_table::u64 mtc_time = mtc_host->now();
   for (long long mtc_at = mtc_first; mtc_at < mtc_first + mtc_count; ++mtc_at) {
     const long long mtc_row = mtc_part.order[mtc_at], mtc_shared_row = mtc_part.first_row + mtc_row;
-    *mtc_host->running = mtc_part.id[mtc_row];
+    if (mtc_host->ids) *mtc_host->running = mtc_host->ids[mtc_shared_row];
     for (long long index = 0; index < mtc_part.chore_count; ++index) {
       const mtc_table::Span& chore = mtc_part.chores[index];
       mtc_table::add_sum(chore, mtc_row, mtc_table::apply(chore, mtc_row, 0, 1));

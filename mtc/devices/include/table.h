@@ -37,7 +37,7 @@ struct Span {
 // The calls of one kernel. `order` and `first_block` go by position in the launches, and the
 // rest by row.
 struct Part {
-  Series order, first_block, helpers, grid_x, grid_y, grid_z, id, quiet, flip;
+  Series order, first_block, helpers, grid_x, grid_y, grid_z, quiet, flip;
   i64 first_row;  // Of the arrays below, which all parts share.
   u64 *started, *ended;
   i64* damaged;

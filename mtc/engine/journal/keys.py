@@ -18,7 +18,7 @@ import xxhash
 
 from mtc.engine.journal.files import Mention, bare_file_names, may_name_file
 from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name
-from mtc.model.arrays import Arrays, Snapshot, host_bytes, raw_bytes
+from mtc.model.arrays import Arrays, Snapshot, Snapshots, host_bytes, raw_bytes
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.indexing import EVERY_ROW, Array, Ints, Rows, groups, ints, mix, offsets, run_of
@@ -244,7 +244,8 @@ class Keys:
             data = arrays.data if each >= BLOB_BYTES else host_bytes(arrays.data).data
             starts = range(0, count * each, each)
             words = _words([self._bytes(data[start : start + each]) for start in starts])
-        return Digests(words + _tag(dtype_name(arrays.dtype), tuple(map(int, arrays.shapes[0]))))
+        typed = () if type(arrays) is Snapshots else (dtype_name(arrays.dtype),)
+        return Digests(words + _tag(*typed, tuple(map(int, arrays.shapes[0]))))
 
     def _bytes(self, data: Any) -> bytes:
         if isinstance(data, Blob):
@@ -273,7 +274,7 @@ def _as_arrays(stack: Array) -> Arrays:
 
 
 def _of_one_shape(arrays: Arrays) -> Arrays:
-    return Arrays(arrays.dtype, arrays.data, len(arrays), [arrays.shape(0)])
+    return type(arrays)(arrays.dtype, arrays.data, len(arrays), [arrays.shape(0)])
 
 
 def _atoms(items: Iterable[Any]) -> Digests:

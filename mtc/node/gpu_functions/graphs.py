@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cupy
@@ -30,6 +30,10 @@ class Recording:
             self._inputs.append(cupy.array(array, order="C"))
             return self._inputs[-1]
 
+        # Recordings run side by side, so each needs FFT plans, with their work areas, of its own.
+        plans = cupy.fft.config.get_plan_cache()
+        runtime.deviceSynchronize()
+        plans.clear()
         # A plain run first: it compiles the function's kernels, and shows what to expect.
         fresh = map_arrays((args, kwargs), cupy.array)
         expected = arrays_in(plain := function(*fresh[0], **fresh[1]))
@@ -45,7 +49,7 @@ class Recording:
             try:
                 try:
                     result = function(*own_args, **own_kwargs)
-                    self._result = map_arrays(result, lambda array: cupy.asarray(array, order="C"))
+                    self.result = map_arrays(result, lambda array: cupy.asarray(array, order="C"))
                 finally:
                     self._graph = stream.end_capture()
             except Exception as error:
@@ -54,6 +58,8 @@ class Recording:
                     "device, copy to the host, or use cuBLAS (matmul, einsum, linalg). "
                     f"Remove capture=True. ({error})"
                 ) from error
+        self._plans = [node.plan for _, node in plans]
+        plans.clear()
         self._targets = [(array.data.ptr, array.nbytes) for array in self._inputs]
         replayed = arrays_in(self.replay(arrays_in((args, kwargs))))
         if not all(map(_close, expected, replayed)):
@@ -62,15 +68,24 @@ class Recording:
                 "numbers or keeps state. Pass those in as arrays, or remove capture=True."
             )
 
-    def replay(self, arrays: list[Any]) -> Any:
-        for (target, nbytes), array in zip(self._targets, arrays, strict=True):
-            source = cupy.asarray(array, order="C")
-            runtime.memcpyAsync(target, source.data.ptr, nbytes, _ON_DEVICE, self._handle)
+    def _launch(self, sources: Iterable[int]) -> None:
+        for (target, nbytes), source in zip(self._targets, sources, strict=True):
+            runtime.memcpyAsync(target, source, nbytes, _ON_DEVICE, self._handle)
         self._graph.launch(self._stream)
-        result = self._result
+
+    def replay(self, arrays: list[Any]) -> Any:
+        arrays = [cupy.asarray(array, order="C") for array in arrays]
+        self._launch([array.data.ptr for array in arrays])
+        result = self.result
         return (
             self._copy(result) if type(result) is cupy.ndarray else map_arrays(result, self._copy)
         )
+
+    def replay_into(self, target: int, sources: Iterable[int]) -> None:
+        """By address, for a function whose result is one array."""
+        self._launch(sources)
+        result = self.result
+        runtime.memcpyAsync(target, result.data.ptr, result.nbytes, _ON_DEVICE, self._handle)
 
     def _copy(self, array: Any) -> Any:
         copy = cupy.ndarray(array.shape, array.dtype)
@@ -98,7 +113,10 @@ class Recordings:
     def __init__(self) -> None:
         self._known: collections.OrderedDict[Any, Recording] = collections.OrderedDict()
 
-    def call(self, function: Callable[..., Any], args: Any, kwargs: Any, stream: Any) -> Any:
+    def find(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, stream: Any
+    ) -> tuple[Recording, list[Any]]:
+        """The recording for such a call, made now if need be, and the arrays to replay it on."""
         arrays: list[Any] = []
         key: list[Any] = [id(function), stream.ptr, *kwargs]
 
@@ -110,9 +128,8 @@ class Recordings:
             if type(value) is cupy.ndarray and not context.built:
                 key.append(outline(value))
             elif type(value) in ATOMS:
-                key.append(
-                    (type(value), repr(value))
-                )  # So that NaN equals NaN, and -0.0 isn't 0.0.
+                # As text, so that NaN equals NaN, and -0.0 isn't 0.0.
+                key.append((type(value), repr(value)))
             else:
                 key.append(_identify(map_arrays(value, outline)))
         if (recording := self._known.get(frozen := tuple(key))) is None:
@@ -120,7 +137,7 @@ class Recordings:
                 runtime.deviceSynchronize()
                 self._known.popitem(last=False)
             recording = self._known[frozen] = Recording(function, args, kwargs, stream)
-        return recording.replay(arrays)
+        return recording, arrays
 
 
 def _identify(value: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Runs a leg of GPU functions, each call on the next slot.
+"""Runs a leg of GPU functions.
+
+Replays take the slots in turn. Other calls share one, since state that outlives a call, such as
+CuPy's FFT plans and random generator, is not safe on two streams at once.
 
 A function may use streams of its own, or another library's. So its inputs are complete before it
 starts, and its outputs are read only after the whole device has been waited for.
@@ -20,7 +23,7 @@ from cupy.cuda import runtime
 from mtc.model.arrays import Arrays, host_bytes, on_device
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.generators import Reseeder
-from mtc.model.messages import Replica
+from mtc.model.messages import Replica, Run
 from mtc.model.packing import Packed, pack, unpack
 from mtc.model.values import Outputs, Values, record
 from mtc.node import fingerprints
@@ -28,12 +31,14 @@ from mtc.node.code import Callee
 from mtc.node.context import context
 from mtc.node.functions import Call, FunctionRun
 from mtc.node.gpu_functions.graphs import Recordings
+from mtc.node.gpu_functions.stacks import replay_stacks
 from mtc.node.gpu_functions.transfer import (
     as_cupy,
     is_array,
     item_to_host,
     map_arrays,
     received,
+    rows_of,
     values_to_host,
 )
 from mtc.node.job import Job
@@ -48,7 +53,8 @@ class GpuFunctions:
         context.arrays = cupy
         self.backend = backend
         self.reseeder = reseeder
-        self.slots = itertools.cycle([slot.stream for slot in backend.streams()])
+        self.streams = [slot.stream for slot in backend.streams()]
+        self.slots = itertools.cycle(self.streams)
         self.recordings = Recordings()
         self._resident: dict[str, Any] = {}
 
@@ -64,8 +70,9 @@ class GpuFunctions:
             self._resident[cell.digest] = cupy.array(array)
         return self._resident[cell.digest]
 
-    def start(self, job: Job, leg: Leg, replica: Replica) -> FunctionRun:
-        return _Run(job, leg, replica, self)
+    def run(self, job: Job, leg: Leg, replica: Replica, run: Run) -> None:
+        if not replay_stacks(job, leg, run, self):
+            _Run(job, leg, replica, self).run(run)
 
     def bring_home(self, job: Job) -> None:
         with job.phase("transfer"):
@@ -103,14 +110,14 @@ class _Run(FunctionRun):
         values = column.values
         if isinstance(values, Arrays):
             stack = self._to_device(values.stack)
-            return [_Ready(row, True) for row in stack]
+            return [_Ready(row, True) for row in rows_of(stack)]
         cell = values.value if isinstance(values, Constant) else None
         if (array := self._shared.resident(cell)) is None:
             return super()._cells(part, column, count)
         if part.code.replays or count * array.nbytes > _MOST_COPIES_BYTES:
             return [_Ready(array, part.code.replays)] * count
         copies = cupy.broadcast_to(array, (count, *array.shape)).copy()
-        return [_Ready(copy, True) for copy in copies]
+        return [_Ready(copy, True) for copy in rows_of(copies)]
 
     def _calls(self) -> Iterable[Call]:
         calls = list(super()._calls())
@@ -128,18 +135,20 @@ class _Run(FunctionRun):
 
     def _invoker(self, callee: Callee, keywords: tuple[str, ...]) -> Callable[..., Any]:
         invoke, slots = super()._invoker(callee, keywords), self._shared.slots
+        usual = self._shared.streams[0]
 
-        def on_next_slot(*cells: Any) -> Any:
+        def on_a_slot(*cells: Any) -> Any:
             if self._copied_bytes > _MOST_COPIES_BYTES:
                 runtime.deviceSynchronize()
                 del self._in_use[1:]
                 self._copied_bytes = 0
-            self._stream = next(slots)
-            self._stream.use()
+            if (stream := next(slots) if callee.replays else usual) is not self._stream:
+                self._stream = stream
+                stream.use()
             self._replays = callee.replays
             return invoke(*cells)
 
-        return on_next_slot
+        return on_a_slot
 
     def _callable(self, callee: Callee) -> Callable[..., Any]:
         function, recordings = callee.function, self._shared.recordings
@@ -148,12 +157,16 @@ class _Run(FunctionRun):
         def call(*args: Any, **kwargs: Any) -> Any:
             if callee.replays:
                 self._in_use.append(args)
-                result = recordings.call(function, args, kwargs, self._stream)
+                recording, arrays = recordings.find(function, args, kwargs, self._stream)
+                result = recording.replay(arrays)
             else:
                 if self._copying:
                     self._stream.synchronize()
                     self._in_use.append((args, kwargs))
-                with _torch_on(self._stream):
+                if "torch" in sys.modules:
+                    with _torch_on(self._stream):
+                        result = function(*args, **kwargs)
+                else:
                     result = function(*args, **kwargs)
             # Whether nothing else, such as a workspace that the function keeps, has its memory.
             alone = object()
@@ -235,7 +248,7 @@ class _Run(FunctionRun):
 
 
 def _torch_on(stream: Any) -> Any:
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_available():
+    torch = sys.modules["torch"]
+    if not torch.cuda.is_available():
         return contextlib.nullcontext()
     return torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr))

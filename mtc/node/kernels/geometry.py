@@ -12,7 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtc.model.arrays import Shape
-from mtc.model.indexing import EVERY_ROW, Array, Ints, Rows, groups, ints
+from mtc.model.indexing import (
+    EVERY_ROW,
+    Array,
+    Ints,
+    Rows,
+    groups,
+    indices,
+    ints,
+    is_uniform,
+    nonzero,
+)
 from mtc.model.kernel import ArrayShape, Formula
 from mtc.node.kernels import series
 from mtc.node.kernels.operands import Bound, Operands
@@ -20,6 +30,7 @@ from mtc.node.kernels.series import Series
 
 _UNKNOWN = 0  # The number of a shape that isn't worked out yet, or comes from a failed call.
 _MOST_GUESSES = 6
+_FIRST_ROW = ints([0])
 
 
 class Launching(NamedTuple):
@@ -39,9 +50,9 @@ class Geometry:
         self.shape_of = np.zeros(operands.count, np.int64)
         for first, block in operands.items:
             arrays = block.arrays
-            numbers = ints([self._number(shape) for shape in arrays.shapes])
-            kinds = 0 if arrays.kinds is None else arrays.kinds
-            self.shape_of[first : first + arrays.count] = numbers[kinds]
+            numbers = [self._number(shape) for shape in arrays.shapes]
+            by_row = numbers[0] if arrays.kinds is None else ints(numbers)[arrays.kinds]
+            self.shape_of[first : first + arrays.count] = by_row
         self._shape_buffers()
         self.launching = [self._launching(index) for index in range(len(operands.parts))]
         self.sizes = ints([math.prod(s) if type(s) is tuple else 0 for s in self.shapes])
@@ -54,9 +65,13 @@ class Geometry:
 
     def of(self, operands: Series) -> Any:
         """The shape numbers of some operands."""
+        if type(operands) is int:
+            return self.shape_of.item(operands)
         return series.compact(series.look_up(self.shape_of, operands))
 
     def size(self, numbers: Series) -> Any:
+        if type(numbers) is int:
+            return self.sizes.item(numbers)
         return series.compact(series.look_up(self.sizes, numbers))
 
     def _shape_buffers(self) -> None:
@@ -71,13 +86,15 @@ class Geometry:
             before = self.shape_of.copy() if guessed else None
             for index in parts:
                 self._shape_part(index, EVERY_ROW)
-            if np.array_equal(before, self.shape_of) if guessed else self.shape_of.all():  # type: ignore[arg-type]
+            if not np.count_nonzero(
+                before != self.shape_of if guessed else self.shape_of == _UNKNOWN
+            ):
                 return
             guessed = True
             self._guess()
         leg = self._operands.leg
         for _, rows in groups(leg.levels):
-            rows = np.arange(leg.count)[rows] if rows is EVERY_ROW else _indices(rows)
+            rows = np.arange(leg.count)[rows] if rows is EVERY_ROW else indices(rows)
             for index, some in groups(leg.part_of(rows)):
                 self._shape_part(index, rows[some] - leg.parts[index].first_row)
 
@@ -116,7 +133,7 @@ class Geometry:
             failing = np.array([isinstance(shape, Exception) for shape in self.shapes])
             for numbers in outcomes:
                 numbers = series.dense(numbers, bound.part.count)
-                for row in np.flatnonzero(failing[numbers]).tolist():
+                for row in nonzero(failing[numbers]).tolist():
                     error = self.shapes[numbers[row]]
                     self._operands.errors.setdefault(bound.part.first_row + row, error)
         return launching
@@ -175,22 +192,31 @@ class Geometry:
         return read
 
     def _apply(self, rule: Callable[..., Shape], read: list[tuple[bool, Any]]) -> Series:
-        varying = [values for _, values in read if not isinstance(values, int) and len(values) > 1]
-        examples, kinds = _combinations(varying)
-        numbers = ints([self._apply_once(rule, read, row) for row in examples])
-        return numbers.item() if len(numbers) == 1 else series.compact(numbers[kinds])
+        read = [(is_array, _one_if_alike(values)) for is_array, values in read]
+        examples, kinds = _combinations([v for _, v in read if type(v) is not int and len(v) > 1])
+        columns = [self._arguments(is_array, values, examples) for is_array, values in read]
+        numbers = [
+            self._apply_once(rule, row) for row in (zip(*columns, strict=True) if read else [()])
+        ]
+        return numbers[0] if len(numbers) == 1 else series.compact(ints(numbers)[kinds])
 
-    def _apply_once(
-        self, rule: Callable[..., Shape], read: list[tuple[bool, Any]], row: int
-    ) -> int:
-        arguments = []
-        for is_array, values in read:
-            value = values if isinstance(values, int) else values[row if len(values) > 1 else 0]
-            if not is_array:
-                arguments.append(value.item() if isinstance(value, np.number | np.bool_) else value)
-            elif type(self.shapes[value]) is tuple:
-                arguments.append(ArrayShape(self.shapes[value]))
-            else:
+    def _arguments(self, is_array: bool, values: Any, rows: Ints) -> list[Any]:
+        """What a formula is given for one parameter in these rows; None for an unknown shape."""
+        if type(values) is int:
+            chosen: list[Any] = [values]
+        else:
+            values = values if len(values) == 1 else values[rows]
+            chosen = (
+                values.tolist() if values.ndim == 1 and not values.dtype.names else list(values)
+            )
+        if is_array:
+            shapes = map(self.shapes.__getitem__, chosen)
+            chosen = [ArrayShape(shape) if type(shape) is tuple else None for shape in shapes]
+        return chosen * (len(rows) // len(chosen))
+
+    def _apply_once(self, rule: Callable[..., Shape], arguments: tuple[Any, ...]) -> int:
+        for argument in arguments:
+            if argument is None:
                 return _UNKNOWN
         try:
             return self._number(rule(*arguments))
@@ -200,17 +226,17 @@ class Geometry:
             return len(self.shapes) - 1
 
 
-def _indices(rows: Rows) -> Ints:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+def _one_if_alike(values: Any) -> Any:
+    return values[:1] if type(values) is not int and is_uniform(values) else values
 
 
-def _combinations(columns: list[Array]) -> tuple[list[int], Any]:
+def _combinations(columns: list[Array]) -> tuple[Ints, Any]:
     """One row for each distinct combination of values, and which combination each row has."""
-    examples, kinds = [0], None
+    examples, kinds = _FIRST_ROW, None
     for column in columns:
-        if np.count_nonzero(column != column[0]):
-            own = np.unique(column, return_inverse=True, axis=0 if column.ndim > 1 else None)[1]
-            own = own.ravel() if kinds is None else kinds * (own.max() + 1) + own.ravel()
-            _, firsts, kinds = np.unique(own, return_index=True, return_inverse=True)
-            examples = firsts.tolist()
+        axis = 0 if column.ndim > 1 else None
+        _, examples, own = np.unique(column, True, True, axis=axis)
+        if kinds is not None:
+            _, examples, own = np.unique(kinds * len(examples) + own.ravel(), True, True)
+        kinds = own.ravel()
     return examples, kinds

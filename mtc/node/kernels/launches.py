@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtc.devices.backend import Launch
-from mtc.model.indexing import Ints, depths, distinct, join, offsets
+from mtc.model.indexing import Ints, depths, distinct, ints, join, nonzero, offsets
 from mtc.model.kernel import MAX_GRID
 from mtc.node.kernels import series
 from mtc.node.kernels.geometry import Geometry
@@ -42,9 +42,9 @@ def arrange(geometry: Geometry, index: int, chore_bytes: Series, fusable: bool) 
     block, grid, _ = geometry.launching[index]
     own, chores = geometry.size(grid), series.number(chore_bytes)
     helpers: Any = 0
-    if not isinstance(chores, int) or chores or not isinstance(own, int) or not own:
-        threads = geometry.size(block)
-        alone = (own == 1) & (chores <= threads * _ALONE_BYTES) & fusable
+    threads = geometry.size(block)
+    alone = (own == 1) & (chores <= threads * _ALONE_BYTES) & fusable
+    if alone is not True and (type(chores) is not int or chores or type(own) is not int or not own):
         needed = np.where(
             alone, 0, np.minimum(-(-chores // (threads * _HELPER_BYTES)), _MOST_HELPERS)
         )
@@ -65,6 +65,8 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
         return [[(i, _whole_part(leg, geometry, i, a)) for i, a in enumerate(arrangements)]]
 
     def by_row(all_series: list[Series]) -> Ints:
+        if all(type(each) is int for each in all_series):
+            return ints(all_series).repeat([part.count for part in leg.parts])
         return join([series.dense(s, p.count) for s, p in zip(all_series, leg.parts, strict=True)])
 
     rows = np.arange(leg.count)
@@ -77,11 +79,12 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
     phase = depths(leg.count, leg.sources, leg.targets, crossing)
     order = np.lexsort((_ranks(leg), kind, phase))
     changes = (np.diff(kind[order]) != 0) | (np.diff(phase[order]) != 0)
-    firsts = np.flatnonzero(np.concatenate([[True], changes]))
+    firsts = nonzero(np.concatenate([[True], changes]))
 
     position = np.empty(leg.count, np.int64)
-    for index, (part, arrangement) in enumerate(zip(leg.parts, arrangements, strict=True)):
-        own = order if len(leg.parts) == 1 else order[part_of[order] == index]
+    by_part = order if len(leg.parts) == 1 else order[part_of[order].argsort(kind="stable")]
+    for part, arrangement in zip(leg.parts, arrangements, strict=True):
+        own = by_part[part.rows]
         position[own] = rows[: part.count]
         arrangement.order = own - part.first_row
         _number_blocks(arrangement, part.count)
@@ -101,11 +104,15 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
         np.logical_or.reduceat(waiting[order], firsts),
         by_row([x.grid for x in geometry.launching])[leaders],
     )
+    if columns[4].max() > MAX_GRID[0]:
+        raise MemoryError("too many blocks for one launch")
     phases: list[Phase] = [[] for _ in range(phase.max() + 1)]
+    shapes, new = geometry.shapes, tuple.__new__  # A long chain has a launch for every call.
     for row in zip(*(column.tolist() for column in columns), strict=True):
         number, index, first, calls, blocks, block, nbytes, waits, grid = row
-        block, grid = geometry.shapes[block], geometry.shapes[grid] if unfusable[index] else None
-        phases[number].append((index, _checked(first, calls, blocks, block, nbytes, waits, grid)))
+        grid = shapes[grid] if unfusable[index] else None
+        launch = new(Launch, (first, calls, blocks, shapes[block], nbytes, waits, grid))
+        phases[number].append((index, launch))
     return phases
 
 
@@ -127,7 +134,9 @@ def _whole_part(leg: Leg, geometry: Geometry, index: int, arrangement: Arrangeme
     arrangement.order = range(count)
     _number_blocks(arrangement, count)
     blocks, nbytes = series.total(arrangement.blocks, count), series.largest(geometry.size(shared))
-    return _checked(0, count, blocks, geometry.shapes[block], nbytes, arrangement.helped)  # type: ignore[index]
+    if blocks > MAX_GRID[0]:
+        raise MemoryError("too many blocks for one launch")
+    return Launch(0, count, blocks, geometry.shapes[block], nbytes, arrangement.helped)  # type: ignore[index]
 
 
 def _number_blocks(arrangement: Arrangement, count: int) -> None:
@@ -136,10 +145,3 @@ def _number_blocks(arrangement: Arrangement, count: int) -> None:
         arrangement.first_block = range(0, blocks * count, blocks)
     else:
         arrangement.first_block = offsets(series.look_up(series.number(blocks), order))
-
-
-def _checked(*fields: Any) -> Launch:
-    launch = Launch(*fields)
-    if launch.blocks > MAX_GRID[0]:
-        raise MemoryError("too many blocks for one launch")
-    return launch

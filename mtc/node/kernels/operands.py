@@ -15,13 +15,15 @@ from mtc.model.arrays import Arrays, Snapshot, on_device, raw_bytes
 from mtc.model.batch import Column, Constant
 from mtc.model.blobs import BLOB_BYTES, Blob, freeze
 from mtc.model.convert import Converter
-from mtc.model.indexing import Array, Ints, groups, ints, is_uniform, join, run_of
+from mtc.model.indexing import Array, Ints, distinct, groups, ints, join, run_of
 from mtc.model.kernel import Kernel
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Outputs, Values
 from mtc.node.kernels import series
 from mtc.node.kernels.inputs import Block, Inputs
 from mtc.node.kernels.series import Series
 from mtc.node.legs import Known, Leg, Part
+
+_NO_OPERAND = ints([-1])
 
 
 @dataclass(slots=True)
@@ -58,9 +60,10 @@ class Operands:
                 self._first_outputs[index, : len(firsts) + 1] = firsts[:1] + firsts or 0
                 self._first_outputs[index] -= bound.part.first_row
         self.sources: dict[tuple[int, int], Binding] = {}  # What each `inout` is copied from.
+        self.given: list[Binding] = []
         for index, bound in enumerate(self.parts):
             for column, number in enumerate(bound.kernel.given):
-                binding = self._bind(bound, column, number)
+                self.given.append(binding := self._bind(bound, column, number))
                 if bound.kernel.roles[number] == "inout":
                     self.sources[index, number] = binding
                 else:
@@ -75,10 +78,10 @@ class Operands:
 
     def _bind(self, bound: Bound, column: int, number: int) -> Binding:
         part, parameter = bound.part, bound.kernel.parameters[number]
-        converter = Converter(bound.kernel.program.name, parameter)
+        converter = bound.kernel.converters[number]
         literals = self._arrays if parameter.pointer else self._scalars
         pieces = [literals(batch.columns[column], converter) for batch in part.batches]
-        if all(len(piece) == 1 and piece.tobytes() == pieces[0].tobytes() for piece in pieces):
+        if len(pieces) == 1 or _one_value(pieces):
             values = pieces[0]
         else:
             values = join([_repeat(p, len(b)) for p, b in zip(pieces, part.batches, strict=True)])
@@ -87,7 +90,7 @@ class Operands:
             if len(links.imported):
                 values = self._import(part, links.imported, links.refs, values, converter)
             if len(links.rows):
-                binding.operands = _repeat(values if parameter.pointer else ints([-1]), part.count)
+                binding.operands = _repeat(values if parameter.pointer else _NO_OPERAND, part.count)
                 binding.producers = np.full(part.count, -1)
                 binding.producers[links.rows] = links.producers
                 outputs = links.refs[links.rows] & OUTPUT_MASK
@@ -116,17 +119,23 @@ class Operands:
         values = column.values
         if isinstance(values, Arrays):
             return self._add(values, converter) + np.arange(values.count)
-        snapshots = [values.value] if isinstance(values, Constant) else values
-        return self._snapshots(snapshots, converter)
+        if not isinstance(values, Constant):
+            return self._snapshots(values, converter)
+        return _NO_OPERAND if values.value is None else self._shared(values.value, converter)
+
+    def _shared(self, snapshot: Snapshot, converter: Converter) -> Ints:
+        """An array that several batches have goes to the device once."""
+        shape, data = snapshot
+        key = data.key if isinstance(data, Blob) else id(data), shape, converter.dtype
+        if key not in self._seen:
+            self._seen[key] = self._add(Arrays(converter.dtype, data, 1, [shape]), converter)
+        return ints([self._seen[key]])
 
     def _snapshots(self, snapshots: list[Snapshot | None], converter: Converter) -> Ints:
         numbers, small = {id(None): -1}, []
         for snapshot in {id(snapshot): snapshot for snapshot in snapshots}.values():
-            if snapshot is not None and isinstance(blob := snapshot[1], Blob):
-                key = blob.key, snapshot[0], converter.dtype
-                if key not in self._seen:
-                    self._seen[key] = self._add(Arrays.of_snapshots(key[2], [snapshot]), converter)
-                numbers[id(snapshot)] = self._seen[key]
+            if snapshot is not None and isinstance(snapshot[1], Blob):
+                numbers[id(snapshot)] = self._shared(snapshot, converter).item()
             elif snapshot is not None:
                 small.append(snapshot)
         if small:
@@ -149,9 +158,8 @@ class Operands:
         for output, some in groups(refs & OUTPUT_MASK):
             for more, source, slots in self._known.pieces(refs[some] >> OUTPUT_BITS):
                 chosen = rows[some][more]
-                used, at = (
-                    (slots[:1], 0) if is_uniform(slots) else np.unique(slots, return_inverse=True)
-                )
+                used = distinct(slots)
+                at = used.searchsorted(slots)
                 try:
                     values[chosen] = self._whole(source, output, used, converter)[at]
                 except (TypeError, ValueError):
@@ -169,7 +177,7 @@ class Operands:
                 return ints([self._one_array(item, converter) for item in items])
             return self._snapshots([_snapshot(converter.array(item)) for item in items], converter)
         arrays = source.arrays[output - 1]
-        if pointer and arrays.dtype == converter.dtype:
+        if pointer and converter.fits(arrays):
             return self._unconverted(arrays, slots, converter)
         arrays = arrays[run_of(slots)]
         if arrays.kinds is not None:
@@ -218,6 +226,10 @@ class Operands:
 def _first(operands: Series) -> int:
     assert isinstance(operands, range)
     return operands.start
+
+
+def _one_value(pieces: list[Array]) -> bool:
+    return max(map(len, pieces)) == 1 and len({piece.tobytes() for piece in pieces}) == 1
 
 
 def _repeat(values: Array, count: int) -> Array:

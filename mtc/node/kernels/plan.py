@@ -4,46 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mtc.devices.backend import Loaded
 from mtc.model.arrays import Shape
-from mtc.model.indexing import Rows, groups, ints, run_of
+from mtc.model.indexing import Rows, groups, ints, nonzero, run_of
 from mtc.node.kernels import series
 from mtc.node.kernels.geometry import Geometry
 from mtc.node.kernels.inputs import aligned
 from mtc.node.kernels.launches import Arrangement, arrange, schedule
 from mtc.node.kernels.operands import Binding, Bound, Operands
 from mtc.node.kernels.series import Series
-from mtc.node.legs import Known, Leg
 
 _NARROWEST_GUARD = 32
 _SPARE_BYTES = 1 << 17  # For wider guards in a small leg, as each kernel's first legs are.
 _WIDEST_GUARD = 4096
 
 
-@dataclass(slots=True)
+@dataclass
 class PartPlan:
     bound: Bound
     loaded: Loaded
     nbytes: dict[int, Any]  # Of each pointer parameter's array, by row.
     room: dict[int, Any]  # For each owned buffer with its guard.
     copied: dict[int, Binding]  # What each `inout` starts as.
-    watched: dict[
-        int, Series
-    ]  # Bytes to checksum of inputs that are made in the leg and not const.
+    watched: dict[int, Series]  # Bytes to checksum, of inputs made in the leg and not const.
     arrangement: Arrangement
     grid: list[Series]
     kept: Rows  # Whose outputs leave the device.
     kept_count: int
     filling: Any = 1.0  # The share of the device that each call fills.
+    launches: int = 0
 
     @property
     def count(self) -> int:
         return self.bound.part.count
 
+    @cached_property
     def memory(self) -> int:
         """The bytes that grow with its calls: their buffers, and inputs that aren't shared."""
         inputs = [
@@ -59,15 +59,12 @@ class PartPlan:
 class Plan:
     """If `errors` isn't empty, the leg must be planned again without those rows."""
 
-    def __init__(self, leg: Leg, known: Known, loaded: list[Loaded], wary: bool) -> None:
+    def __init__(self, operands: Operands, loaded: list[Loaded], wary: bool) -> None:
         """With `wary`, guards are wide however many calls there are."""
+        self.operands, self.errors = operands, operands.errors
+        self.leg = leg = operands.leg
         spare = _WIDEST_GUARD if wary else min(_SPARE_BYTES // leg.count, _WIDEST_GUARD)
         self._least_guard = max(spare, _NARROWEST_GUARD)
-        self.leg = leg
-        self.operands = Operands(leg, known)
-        self.errors = self.operands.errors
-        if self.errors:
-            return
         self.geometry = Geometry(self.operands)
         if self.errors:
             return
@@ -75,6 +72,9 @@ class Plan:
         if self.errors:
             return
         self.phases = schedule(leg, self.geometry, [part.arrangement for part in self.parts])
+        for phase in self.phases:
+            for index, _ in phase:
+                self.parts[index].launches += 1
         self.arena_bytes = sum(
             series.total(room, part.count) for part in self.parts for room in part.room.values()
         )
@@ -106,7 +106,9 @@ class Plan:
         else:
             table = ints([_three(shape) for shape in geometry.shapes])
             dimensions = [series.compact(table[grid, axis]) for axis in range(3)]
-        kept = np.flatnonzero(self.leg.keep[part.rows])
+        keep = self.leg.keep[part.rows]
+        kept_count = int(np.count_nonzero(keep))
+        kept = slice(0, part.count) if kept_count == part.count else run_of(nonzero(keep))
         plan = PartPlan(
             bound,
             loaded,
@@ -116,8 +118,8 @@ class Plan:
             watched,
             arrangement,
             dimensions,
-            run_of(kept),
-            len(kept),
+            kept,
+            kept_count,
         )
         self._prepare(index, plan)
         return plan
@@ -134,9 +136,9 @@ class Plan:
             for key, some in groups(series.dense(block, part.count) << 20 | shared):
                 capacity[some] = self._capacity(plan, key >> 20, key % (1 << 20), rows[some])
         blocks = geometry.size(grid)
-        plan.filling = np.minimum(blocks / capacity, 1.0)
+        plan.filling = series.least(blocks / capacity, 1.0)
         if plan.bound.kernel.program.grid_sync:
-            for row in np.flatnonzero(np.broadcast_to(blocks > capacity, part.count)).tolist():
+            for row in nonzero(np.broadcast_to(blocks > capacity, part.count)).tolist():
                 message = f"{part.name} synchronises its grid, so all its blocks must fit at once"
                 self.errors[part.first_row + row] = ValueError(f"{message}: use fewer")
 
@@ -149,8 +151,7 @@ class Plan:
 
 
 def _with_guard(nbytes: Any, least: int) -> Any:
-    smaller = min if isinstance(nbytes, int) else np.minimum
-    return aligned(nbytes + least + smaller(nbytes // 8, _WIDEST_GUARD))
+    return aligned(nbytes + least + series.least(nbytes // 8, _WIDEST_GUARD))
 
 
 def _three(shape: Shape | None) -> Shape:

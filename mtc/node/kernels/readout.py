@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtc.model.indexing import Array, ints
+from mtc.model.indexing import Array, ints, nonzero
 from mtc.node.kernels.arena import Arena, Word
 
 _STOPPED_ITSELF = -1
@@ -17,6 +17,10 @@ _WROTE_INPUT = "wrote into its input '{}'. To change an argument, name it in ino
 class Damage(NamedTuple):
     row: int  # -1 if any call may have done it.
     what: str
+
+
+def _marked(values: Array) -> list[int]:
+    return nonzero(values).tolist() if np.count_nonzero(values) else []
 
 
 class Readout:
@@ -40,20 +44,23 @@ class Readout:
 
     def raised(self) -> dict[int, int]:
         """The rows whose jit functions raised an exception, each with its code."""
-        rows = np.flatnonzero(self._damaged < _STOPPED_ITSELF)
+        if not np.count_nonzero(self._damaged):
+            return {}
+        rows = nonzero(self._damaged < _STOPPED_ITSELF)
         codes = _STOPPED_ITSELF - self._damaged[rows]
         return dict(zip(rows.tolist(), codes.tolist(), strict=True))
 
     def damage(self) -> Iterator[Damage]:
-        for row in np.flatnonzero(self._damaged).tolist():
+        for row in _marked(self._damaged):
             if self._damaged[row] >= _STOPPED_ITSELF:
                 yield Damage(row, self._describe(row, self._damaged.item(row)))
         if self._runs_every_call:  # Then only an overwritten wrapper fails to note a call's end.
-            for row in np.flatnonzero(self.ended == 0).tolist():
+            for row in _marked(self.ended == 0):
                 yield Damage(row, "wrote outside its shared memory")
         for first, length, name, first_row in self._arena.watches:
-            before, after = self._words[first : first + 2 * length].reshape(2, length)
-            for at in np.flatnonzero(before != after).tolist():
+            middle = first + length
+            before, after = self._words[first:middle], self._words[middle : middle + length]
+            for at in _marked(before != after):
                 if name:
                     yield Damage(first_row + at, _WROTE_INPUT.format(name))
                 elif (block := self._arena.inputs[at]).checksum != after.item(at):

@@ -39,7 +39,7 @@ class ReplicaRun:
         """`quiet` says, part by part, which calls must not print."""
         self.plan = plan
         self.number = number
-        self.flipped = np.zeros(plan.leg.count, bool)
+        self.flipped = np.zeros(plan.leg.count, bool) if any(flips) else None
         self.bytes_in = self.bytes_out = 0
         self._backend = backend
         self._arena = Arena(plan, backend, backwards=bool(number))
@@ -79,13 +79,12 @@ class ReplicaRun:
         lists = (
             table.series([*addresses, *self._array_lengths(part)]),
             *(len(waits), table.series(waits)),
-            *(len(chores), table.sweep(chores).spans),
-            *(len(extents), table.sweep(extents).spans),
+            *(len(chores), table.sweep(chores).spans if chores else 0),
+            *(len(extents), table.sweep(extents).spans if extents else 0),
         )
         flip = self._flip(part, addresses, flips)
-        ids = bound.part.ids if self._backend.kind == "cpu" else 0
         layout = (arrangement.order, arrangement.first_block, arrangement.helpers, *part.grid)
-        place = table.series((*layout, ids, quiet, flip))
+        place = table.series((*layout, quiet, flip))
         words = map(arena.word, (Word.STARTED, Word.ENDED, Word.DAMAGED))
         tracked = len(self.plan.leg.sources) or arrangement.helped or not isinstance(flip, int)
         table.numbers(bound.part.first_row, *words, arena.finished if tracked else 0, *lists)
@@ -166,25 +165,31 @@ class ReplicaRun:
             starts = series.dense(addresses[number], part.count)
             flip[rows[here]] = 8 * starts[rows[here]] + bit[here]
             bit = bit - size
+        assert self.flipped is not None
         self.flipped[part.bound.part.rows] = flip != 0
         return flip
 
-    def issue(self, streams: Sequence[Stream], inputs_ready: Event) -> list[Event]:
+    def issue(self, streams: Sequence[Stream], inputs_ready: Event, timed: bool) -> list[Event]:
+        """The last event ends the work. With `timed`, others come before it, for `PHASES`."""
         main, table, arena = streams[0], self._table, self._arena
+        marks: list[Event] = []
+        mark = (lambda stream: marks.append(stream.mark())) if timed else (lambda stream: None)
         main.wait(inputs_ready)
-        marks = [main.mark()]
+        mark(main)
         self.bytes_in = table.upload(main)
-        marks.append(main.mark())
+        mark(main)
         main.zero(arena.address, arena.nbytes)
         table.run(main, self._sweeps[0])
-        marks.append(main.mark())
+        mark(main)
         self._launch(streams)
         marks.append(main.mark())
-        table.run(main, self._sweeps[1])
-        marks.append(main.mark())
-        main.download(self._report, arena.address)
-        self.bytes_out = self.packer.download(main) if self.packer else 0
-        return [*marks, main.mark()]
+        # Else the next bundle's kernels would hold this one's results up until they too had run.
+        (last := main.urgent).wait(marks[-1])
+        table.run(last, self._sweeps[1])
+        mark(last)
+        last.download(self._report, arena.address)
+        self.bytes_out = self.packer.download(last) if self.packer else 0
+        return [*marks, last.mark()]
 
     def _launch(self, streams: Sequence[Stream]) -> None:
         main, parts, ticket = streams[0], self.plan.parts, self._arena.tickets
@@ -192,8 +197,7 @@ class ReplicaRun:
         tables = [self._table.address(place) for place in self._places]
         stateful = [part.bound.kernel.program.stateful for part in parts]
         for phase in self.plan.phases:
-            sides = streams[1 : len(phase)]
-            if sides:
+            if sides := streams[1 : len(phase)]:
                 ready = main.mark()
                 for side in sides:
                     side.wait(ready)

@@ -5,21 +5,25 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from mtc.devices.backend import Backend, Event, Loaded, Stream, drain
 from mtc.model.errors import CompileError, DeviceFault
-from mtc.model.indexing import NO_IDS, Array, ints, run_of
-from mtc.model.messages import Replica
+from mtc.model.indexing import EVERY_ROW, NO_IDS, Array, Ints, Rows, ints, nonzero, run_of
+from mtc.model.messages import Replica, Run
 from mtc.model.results import keep_rows
 from mtc.node.job import Job, Spoiled
 from mtc.node.kernels.inputs import SharedArrays
+from mtc.node.kernels.loading import Loader
+from mtc.node.kernels.operands import Operands
 from mtc.node.kernels.plan import Plan
 from mtc.node.kernels.readout import Damage
+from mtc.node.kernels.repeats import Repeats, Setup, outline
 from mtc.node.kernels.replica import PHASES, ReplicaRun
-from mtc.node.legs import Leg, Part
+from mtc.node.legs import Leg
 from mtc.node.progress import NO_CALL, SOME_CALL
 
 _MOST_BYTES = 1 << 30  # For several calls. A larger bundle goes back to be split.
@@ -29,48 +33,65 @@ class KernelRunner:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._shared = SharedArrays(backend)
-        self._loaded: dict[str, Loaded | CompileError] = {}
+        self._loader = Loader(backend)
+        self._repeats = Repeats()
         self._offenders: set[str] = set()  # Kernels that were in a leg with damaged memory.
         self._slots = itertools.count()
         self._clock_offset = float("inf")
 
+    def rest(self) -> None:
+        """Let go of what is worth keeping only while orders keep coming."""
+        self._repeats.clear()
+
+    def _let_go(self) -> None:
+        self._shared.clear()
+        self._repeats.clear()
+
     def run(self, job: Job, leg: Leg) -> Generator[Event, None, None]:
         """Yields each event that it needs done before it can go on."""
-        plan = self._plan(job, leg)
-        if plan is None:
+        if (planned := self._plan(job, leg)) is None:
             return
+        leg, key, setup = planned
         try:
-            replicas, slot, marks = self._start(job, plan)
+            slot, marks = self._start(job, leg, setup)
         except MemoryError:
-            self._shared.clear()
+            self._let_go()
             raise
         for events in marks:
             yield events[-1]
         job.progress.call = NO_CALL
-        finished = time.time()
-        self._measure(job, replicas, marks[0], slot, finished)
-        if damage := [found for replica in replicas for found in replica.readout.damage()]:
-            self._shared.clear()
-            self._offenders.update(part.task.identity for part in plan.leg.parts)
-            self._accuse(job, plan.leg, damage)
+        self._measure(job, leg, setup, marks[0], slot)
+        if damage := [found for replica in setup.replicas for found in replica.readout.damage()]:
+            self._let_go()
+            self._offenders.update(part.task.identity for part in leg.parts)
+            self._accuse(job, leg, damage)
             return
-        failed = self._fail_raised(job, plan.leg, replicas)
-        for run, replica in zip(job.runs, replicas, strict=False):
+        failed = self._fail_raised(job, leg, setup.replicas)
+        for run, replica in zip(job.runs, setup.replicas, strict=False):
+            self._collect(job, leg, run, replica, failed)
+        self._repeats.offer(key, setup)
+
+    @staticmethod
+    def _collect(job: Job, leg: Leg, run: Run, replica: ReplicaRun, failed: Ints) -> None:
+        ran: Rows = EVERY_ROW
+        results = replica.packer.results(leg) if replica.packer else []
+        if len(failed) or np.count_nonzero(replica.readout.ended) < leg.count:
             ended = replica.readout.ended != 0
             ended[failed] = False
-            ran = run_of(np.flatnonzero(ended))
-            run.ids.append(ids := plan.leg.ids[ran])
-            if job.order.checked:
-                run.checksums.append(replica.readout.checksums()[ran])
-            results = replica.packer.results() if replica.packer else []
-            run.values += results if ended.all() else keep_rows(results, np.sort(ids))
+            ran = run_of(nonzero(ended))
+            results = keep_rows(results, np.sort(leg.ids[ran]))
+        run.ids.append(leg.ids[ran])
+        run.values += results
+        if job.order.checked:
+            run.checksums.append(replica.readout.checksums()[ran])
+        if replica.flipped is not None:
             job.timing.injected += int(np.count_nonzero(replica.flipped[ran]))
 
-    def _plan(self, job: Job, leg: Leg | None) -> Plan | None:
+    def _plan(self, job: Job, leg: Leg | None) -> tuple[Leg, Hashable, Setup] | None:
         """Plan the calls that can run, and fail the others."""
         while leg is not None:
             with job.phase("compile"):
-                loaded = [self._load(part) for part in leg.parts]
+                loaded: list[Any] = self._loader.load([part.code.program for part in leg.parts])
             errors: dict[int, Exception] = {
                 row: error
                 for part, error in zip(leg.parts, loaded, strict=True)
@@ -79,25 +100,30 @@ class KernelRunner:
             }
             if not errors:
                 with job.phase("launch"):
-                    wary = any(part.task.identity in self._offenders for part in leg.parts)
-                    plan = Plan(leg, job.known, loaded, wary)  # type: ignore[arg-type]
-                if not (errors := plan.errors):
-                    return plan
+                    operands = Operands(leg, job.known)
+                    if found := self._set_up(job, operands, loaded):
+                        return leg, *found
+                errors = operands.errors
             job.fail({leg.ids.item(row): error for row, error in errors.items()})
             leg = leg.without(ints(list(errors)))
         return None
 
-    def _load(self, part: Part) -> Loaded | CompileError:
-        program = part.code.program
-        if program.digest not in self._loaded:
-            try:
-                self._loaded[program.digest] = self._backend.load(program)
-            except CompileError as error:
-                self._loaded[program.digest] = error
-        return self._loaded[program.digest]
+    def _set_up(
+        self, job: Job, operands: Operands, loaded: list[Loaded]
+    ) -> tuple[Hashable, Setup] | None:
+        """A new setup has no replicas yet. None if `operands` has errors, or gets some."""
+        if operands.errors:
+            return None
+        key = outline(job, operands)
+        if setup := self._repeats.take(key):
+            setup.plan.operands.inputs.take_values(operands.inputs)
+            return key, setup
+        wary = any(part.task.identity in self._offenders for part in operands.leg.parts)
+        plan = Plan(operands, loaded, wary)
+        return None if operands.errors else (key, Setup(plan, []))
 
-    def _start(self, job: Job, plan: Plan) -> tuple[list[ReplicaRun], int, list[list[Event]]]:
-        backend, order, leg = self._backend, job.order, plan.leg
+    def _start(self, job: Job, leg: Leg, setup: Setup) -> tuple[int, list[list[Event]]]:
+        backend, order, (plan, replicas) = self._backend, job.order, setup
         if leg.count > 1 and plan.arena_bytes > _MOST_BYTES:
             raise MemoryError
         wanted = order.replicas if leg.verified else order.replicas[:1]
@@ -112,22 +138,26 @@ class KernelRunner:
         inputs, first, uploaded = plan.operands.inputs, places[0][0], self._shared.uploaded
         try:
             with job.phase("transfer"):
-                inputs.upload(backend, first, self._shared, order.isolated)
-            with job.phase("launch"):
-                replicas = [self._replica(job, plan, replica, apart) for replica in wanted]
+                if not replicas:
+                    inputs.place(backend, first, self._shared, order.isolated)
+                inputs.upload(backend, first)
+            if not replicas:
+                with job.phase("launch"):
+                    replicas += [self._replica(job, plan, replica, apart) for replica in wanted]
         except MemoryError:
             drain(first)  # Uploads are under way into memory that is about to be freed.
             raise
         job.timing.bytes_in += inputs.nbytes + self._shared.uploaded - uploaded
         # Calls that others in the leg need can't be left out.
-        backend.stop_after(None if len(leg.sources) else order.patience)
-        ready, marks, began = first.mark(), [], time.perf_counter()
+        backend.expect(leg.ids, None if len(leg.sources) else order.patience)
+        ready, began = first.mark(), time.perf_counter()
+        marks: list[list[Event]] = []
         for each, streams in zip(replicas, places, strict=True):
             job.progress.begin(leg.ids.item() if leg.count == 1 else SOME_CALL)
-            marks.append(each.issue(streams, ready))
+            marks.append(each.issue(streams, ready, timed=not marks))
         if backend.overlaps:
             job.spend("launch", time.perf_counter() - began)
-        return replicas, slot, marks
+        return slot, marks
 
     def _replica(self, job: Job, plan: Plan, replica: Replica, apart: bool) -> ReplicaRun:
         parts = plan.leg.parts
@@ -141,39 +171,35 @@ class KernelRunner:
             stays_on_device=job.stays_on_device,
         )
 
-    def _measure(
-        self, job: Job, replicas: list[ReplicaRun], marks: list[Event], slot: int, finished: float
-    ) -> None:
-        steps = [later.since(earlier) for earlier, later in itertools.pairwise(marks)]
-        turns = 1 if self._backend.overlaps else len(replicas)
-        for phase, seconds in zip(PHASES, steps, strict=True):
-            job.spend(phase, seconds * turns)
-        plan = replicas[0].plan
-        launches = np.bincount([index for phase in plan.phases for index, _ in phase]).tolist()
-        for replica in replicas:
+    def _measure(self, job: Job, leg: Leg, setup: Setup, marks: list[Event], slot: int) -> None:
+        finished, turns = time.time(), 1 if self._backend.overlaps else len(setup.replicas)
+        for phase, (earlier, later) in zip(PHASES, itertools.pairwise(marks), strict=True):
+            job.spend(phase, later.since(earlier) * turns)
+        for replica in setup.replicas:
             started, ended = replica.readout.started, replica.readout.ended
             # The two clocks are closest in the run that was noticed soonest after its end.
-            self._clock_offset = min(self._clock_offset, finished - ended.max() / 1e9)
+            last = ended.item(ended.argmax()) / 1e9
+            self._clock_offset = min(self._clock_offset, finished - last)
             job.timing.bytes_in += replica.bytes_in
             job.timing.bytes_out += replica.bytes_out
-            for part, count in zip(plan.parts, launches, strict=True):
-                rows = part.bound.part.rows
+            for part, plan in zip(leg.parts, setup.plan.parts, strict=True):
                 job.record(
-                    part.bound.part,
-                    started[rows],
-                    ended[rows],
+                    part,
+                    started[part.rows],
+                    ended[part.rows],
                     self._clock_offset,
-                    filling=part.filling,
-                    nbytes=part.memory(),
+                    filling=plan.filling,
+                    nbytes=plan.memory,
                     slot=slot,
                     replica=replica.number,
-                    launches=count,
+                    launches=plan.launches,
                 )
 
     @staticmethod
-    def _fail_raised(job: Job, leg: Leg, replicas: list[ReplicaRun]) -> Array:
+    def _fail_raised(job: Job, leg: Leg, replicas: list[ReplicaRun]) -> Ints:
         """Fail the calls that raised in every replica. Returns their rows."""
-        first, last = replicas[0].readout.raised(), replicas[-1].readout.raised()
+        first = replicas[0].readout.raised()
+        last = first and replicas[-1].readout.raised()
         if not (rows := [row for row in first if row in last]):
             return NO_IDS
         error = functools.cache(lambda part, code: leg.parts[part].code.program.jit.error(code))

@@ -31,7 +31,9 @@ def dense(series: Series, count: int) -> Ints:
 
 
 def shifted(series: Series, by: Series) -> Series:
-    if isinstance(series, range) and isinstance(by, int):
+    if type(series) is not range:
+        return series + number(by)
+    if type(by) is int:
         return range(series.start + by, series.stop + by, series.step)
     return number(series) + number(by)
 
@@ -54,6 +56,10 @@ def total(series: Series, count: int) -> int:
 
 def largest(series: Series) -> int:
     return series if isinstance(series, int) else int(number(series).max())
+
+
+def least(values: Any, limit: Any) -> Any:
+    return np.minimum(values, limit) if isinstance(values, np.ndarray) else min(values, limit)
 
 
 def starts(sizes: Series, count: int) -> Series:

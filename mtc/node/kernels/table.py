@@ -51,6 +51,7 @@ class Table:
         self._arrays: list[tuple[int, Array]] = []  # Each with the word that points to it.
         self._memory: Memory | None = None
         self._staged: Array | None = None
+        self._in_place = False
 
     def here(self) -> Place:
         return Place(len(self._words))
@@ -62,7 +63,12 @@ class Table:
             self._words.append(value)
 
     def series(self, all_series: Iterable[Series]) -> Place:
-        words, place = self._words, self.here()
+        place = self.here()
+        self._add(all_series)
+        return place
+
+    def _add(self, all_series: Iterable[Series]) -> None:
+        words = self._words
         for series in all_series:
             if isinstance(series, int):
                 words += (series, 0, 0)
@@ -71,15 +77,14 @@ class Table:
             else:
                 self._arrays.append((len(words), series))
                 words += (0, 8, 1)
-        return place
 
     def sweep(self, spans: Sequence[Span]) -> Sweep:
         place, most = self.here(), 0
-        for span in spans:
-            pieces = 1 + min(largest(span.nbytes) // _BYTES_PER_PIECE, _ENOUGH_PIECES // span.rows)
-            most = max(most, pieces * span.rows)
-            self._words += (span.operation, span.rows, pieces, span.salt)
-            self.series((span.address, span.nbytes, span.target))
+        for operation, rows, address, nbytes, target, salt in spans:
+            pieces = 1 + min(largest(nbytes) // _BYTES_PER_PIECE, _ENOUGH_PIECES // rows)
+            most = max(most, pieces * rows)
+            self._words += (operation, rows, pieces, salt)
+            self._add((address, nbytes, target))
         return Sweep(place, len(spans), most)
 
     def stage(self, backend: Backend) -> None:
@@ -91,7 +96,8 @@ class Table:
                 homes[id(array)] = end, array
                 end += len(array)
         self._memory = backend.allocate(8 * end)
-        self._staged = backend.pinned(8 * end)
+        self._in_place = backend.reads_host_memory
+        self._staged = self._memory.array if self._in_place else backend.pinned(8 * end)
         staged, base = self._staged.view(np.int64), self._memory.address
         for at in self._places:
             words[at] = base + 8 * words[at]
@@ -104,6 +110,8 @@ class Table:
     def upload(self, stream: Stream) -> int:
         """Returns the bytes copied."""
         assert self._staged is not None
+        if self._in_place:
+            return 0
         stream.upload(self.address(Place(0)), self._staged)
         return len(self._staged)
 

@@ -14,7 +14,7 @@ from mtc.engine.journal.database import Listed
 from mtc.engine.journal.keys import Keys
 from mtc.engine.journal.records import Record, decode, encode
 from mtc.engine.journal.shelf import Shelf
-from mtc.model.arrays import Arrays
+from mtc.model.arrays import Arrays, Snapshots
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.indexing import ints, mix
 from mtc.model.messages import JOURNAL, Order
@@ -87,6 +87,8 @@ def test_arrays_are_keyed_by_shape_and_contents_however_they_are_batched(rows):
         keys = keys_of(Column(store(snapshots)), len(rows))
         assert keys == [keys_of(Column(store([each])), 1)[0] for each in snapshots]
         assert same_pattern(keys, snapshots)
+    joined = Column(Snapshots.of_snapshots(np.dtype("f8"), snapshots))
+    assert keys_of(joined[np.arange(len(rows))], len(rows)) == keys_of(Column(snapshots), len(rows))
 
 
 def stored(count, section):
