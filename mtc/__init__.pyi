@@ -1,6 +1,7 @@
 from .adapters.dask_scheduler import DaskScheduler as DaskScheduler
 from .adapters.executor import Executor as Executor
 from .adapters.parsl_executor import ParslExecutor as ParslExecutor
+from .compiler.textures import texture as texture
 from .engine.engine import Engine as Engine
 from .engine.engine import current_engine as current_engine
 from .language.commands import command as command

@@ -4,6 +4,7 @@ from mtc.compiler.build import EMPTY_PROGRAM, build_for_cpu, build_for_gpu, tool
 from mtc.compiler.cache import cache_directory
 from mtc.compiler.description import describe
 from mtc.compiler.host import sanitizer_environment
+from mtc.compiler.textures import texture
 from mtc.compiler.toolchain import Toolchain
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "cache_directory",
     "describe",
     "sanitizer_environment",
+    "texture",
     "toolchains",
 ]

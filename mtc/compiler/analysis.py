@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mtc.compiler import build
+from mtc.compiler.adapter import with_parameters, with_texture_in_reach
 from mtc.compiler.cache import digest
-from mtc.compiler.declarations import Declaration, field_names, split
+from mtc.compiler.declarations import Declaration, split
 from mtc.compiler.emit import emit
 from mtc.compiler.flags import Flags
 from mtc.compiler.layout import Probe
@@ -29,7 +30,6 @@ from mtc.model.errors import CompileError
 from mtc.model.program import Program
 
 _FLOAT_ATOMIC_IN_PTX = re.compile(r"\b(atom|red)(\.\w+)*\.add(\.\w+)*\.b?f(16|32|64)")
-_TOOLKIT_FIELDS = ("x", "y", "z", "w", "width", "height", "depth", "ptr", "first", "second")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Reading:
     traits: Traits
 
     def text_for(self, target: Target) -> str:
-        return emit(self.kept, self.unit, target)
+        return emit(self.kept, lex(self.kernel.template_arguments, "<name>"), self.unit, target)
 
     @cached_property
     def text_for_nvidia(self) -> str:
@@ -87,12 +87,10 @@ class Analysis:
             flags=self.flag_words,
             cooperative=any(each.cooperative for each in traits),
         )
-        own_fields = [name for each in main.kept for name in field_names(each)]
-        fields = dict.fromkeys([*own_fields, *_TOOLKIT_FIELDS])
-        probe = Probe(main.kernel, main.kernel.parameters(), main.constants, list(fields))
+        probe = Probe.of(main.kernel, main.constants, main.kept)
         compiled, ptx = self._compile(program, probe, main)
-        parameters, constants = probe.read(compiled)
-        program = _with_traits(replace(program, parameters=parameters), traits, compiled, ptx)
+        passed, constants = probe.read(compiled)
+        program = _with_traits(with_parameters(program, passed, main.kept), traits, compiled, ptx)
         return program, {_symbol(name): dtype for name, dtype in constants.items()}
 
     def _compile(self, program: Program, probe: Probe, main: _Reading) -> tuple[bytes, str]:
@@ -119,7 +117,7 @@ class Analysis:
     def _read(self, target: Target, definitions: str = "") -> _Reading:
         flags = replace(self.flags, preamble=self.flags.preamble + definitions)
         unit = Preprocessor(self.files, flags, target).run(self._lines, self.directory)
-        declarations = list(split(unit.tokens))
+        declarations = [with_texture_in_reach(each) for each in split(unit.tokens)]
         asked = unit.macros.expand(lex(self.name or "", "<name>"))
         kernel = find_kernel(declarations, asked, self.file)
         constants = [_find_constant(declarations, name) for name in self.constant_names]

@@ -13,6 +13,7 @@ from mtc.model.errors import CompileError
 from mtc.model.program import Program
 
 EMPTY_PROGRAM = Program(name="", entry="", text="", parameters=(), digest="")
+_MAY_FAULT = re.compile(r"\b(assert|__trap|__brkpt|texture\.h)\b")
 
 
 def toolchains() -> list[Toolchain]:
@@ -72,7 +73,7 @@ def _source(device: str, program: Program, parameter_count: int, wrapper: str) -
     switches = {
         "MTC_COOPERATIVE": program.cooperative,
         "MTC_FUSED": not program.unfusable,
-        "MTC_MAY_FAULT": bool(re.search(r"\b(assert|__trap|__brkpt)\b", program.text + wrapper)),
+        "MTC_MAY_FAULT": bool(_MAY_FAULT.search(program.text + wrapper)),
     }
     aliases = [
         f"using mtc_parameter_{index} = "

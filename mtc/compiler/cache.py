@@ -6,16 +6,22 @@ import contextlib
 import fcntl
 import functools
 import os
+import re
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import xxhash
 
-PACKAGE = Path(__file__).parent
-INCLUDE = PACKAGE / "include"
+_PACKAGE = Path(__file__).parent
+INCLUDE = _PACKAGE / "include"
 _CHECKSUM_BYTES = 16
+_DAY_SECONDS = 24 * 3600
+_KEPT_UNUSED_DAYS = 30
+# An entry, or a file that stands beside one. The folder may hold other people's files too.
+_OWN_FILE = re.compile(r"mtc-[0-9a-f]{32}(\..*)?")
 
 
 def cache_directory() -> Path:
@@ -40,13 +46,18 @@ def file_digest(path: str) -> str | None:
         return None
 
 
+def path_of(key: tuple[object, ...]) -> Path:
+    """It is removed once it has long been unused, as is any file whose name extends it by a dot."""
+    return cache_directory() / f"mtc-{digest(_own_digest(), key)}"
+
+
 def cached(
     key: tuple[object, ...],
     build: Callable[[], bytes],
     is_current: Callable[[bytes], bool] = lambda _: True,
 ) -> bytes:
     """The bytes stored under `key`, built first if they are missing, damaged or out of date."""
-    path = cache_directory() / digest(_own_digest(), key)
+    path = path_of(key)
     if (data := _read(path)) is not None and is_current(data):
         return data
     with _turn_to_build(path):
@@ -62,12 +73,13 @@ def cached(
                 RuntimeWarning,
                 stacklevel=1,
             )
-        return data
+    _prune(path.parent)
+    return data
 
 
 def publish(path: Path, data: bytes) -> None:
     """Write a file so that readers see all of it or none."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")
+    descriptor, draft = tempfile.mkstemp(".part", f"{path.name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -79,7 +91,7 @@ def publish(path: Path, data: bytes) -> None:
 @functools.cache
 def _own_digest() -> str:
     """Any change to this package or its headers retires what it built before."""
-    files = sorted([*PACKAGE.glob("*.py"), *INCLUDE.rglob("*.h")])
+    files = sorted([*_PACKAGE.rglob("*.py"), *INCLUDE.rglob("*.h")])
     return digest([file_digest(str(file)) for file in files])
 
 
@@ -89,7 +101,29 @@ def _read(path: Path) -> bytes | None:
     except OSError:
         return None
     data, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
-    return data if xxhash.xxh3_128_digest(data) == checksum else None
+    if xxhash.xxh3_128_digest(data) != checksum:
+        return None
+    with contextlib.suppress(OSError):  # The cache may be read-only.
+        if _age_in_days(path) > 1:
+            os.utime(path)  # Access times are seldom kept, so this marks the use.
+    return data
+
+
+def _age_in_days(path: Path) -> float:
+    return (time.time() - path.stat().st_mtime) / _DAY_SECONDS
+
+
+def _prune(folder: Path) -> None:
+    """Look at most once a day. Whoever wants an entry just as it goes builds it again."""
+    stamp = folder / "mtc-pruned"
+    with contextlib.suppress(OSError):
+        if stamp.exists() and _age_in_days(stamp) < 1:
+            return
+        stamp.touch()
+        for path in folder.iterdir():
+            with contextlib.suppress(OSError):  # Another process may be pruning too.
+                if _OWN_FILE.fullmatch(path.name) and _age_in_days(path) > _KEPT_UNUSED_DAYS:
+                    path.unlink()
 
 
 @contextlib.contextmanager

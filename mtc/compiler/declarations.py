@@ -141,12 +141,13 @@ def declared_name(declarator: Node | None) -> str | None:
     return source_of(chain[-1]) if chain and chain[-1].type in (*_NAMES, "primitive_type") else None
 
 
-def field_names(declaration: Declaration) -> Iterator[str]:
-    """The data members of every class that the declaration defines."""
+def fields(declaration: Declaration) -> Iterator[tuple[str, bool]]:
+    """The data members of every class that the declaration defines, and which are bit-fields."""
     for member in descendants(declaration.node, "field_declaration") if declaration.node else ():
+        has_bits = any(child.type == "bitfield_clause" for child in member.children)
         for declarator in member.children_by_field_name("declarator"):
             if not _is_function(declarator) and (name := declared_name(declarator)):
-                yield name
+                yield name, has_bits
 
 
 @functools.cache

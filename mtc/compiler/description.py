@@ -27,8 +27,10 @@ def describe(
     constants: Mapping[str, Any] = MappingProxyType({}),
 ) -> Program:
     """Check and describe a kernel given as text, a path or a `cupy.RawKernel`."""
-    if isinstance(flags, str) or not all(isinstance(flag, str) for flag in flags):
+    if not isinstance(flags, list | tuple) or not all(isinstance(flag, str) for flag in flags):
         raise TypeError(f'flags must be a list of strings, such as ["-DN=4"], not {flags!r}.')
+    if not isinstance(constants, Mapping) or not all(isinstance(key, str) for key in constants):
+        raise TypeError("constants must be a dict from variables' names to their values.")
     if hasattr(source, "code"):
         source, name, flags = source.code, name or source.name, (*source.options, *flags)
     if name is not None and not isinstance(name, str):

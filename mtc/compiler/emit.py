@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mtc.compiler import library
 from mtc.compiler.declarations import Declaration, undecorated
@@ -21,7 +22,9 @@ _DROPPED_WITH_ARGUMENTS = frozenset({"__launch_bounds__", "__maxnreg__", "_Pragm
 _SETTINGS = ("NDEBUG", "__CUDA_NO_", "CUDA_NO_", "_CG_", "CCCL_")
 
 
-def emit(declarations: list[Declaration], unit: Unit, target: Target) -> str:
+def emit(
+    declarations: list[Declaration], template_arguments: list[Token], unit: Unit, target: Target
+) -> str:
     volatile = lockstep_names(declarations)
     defined = {name for each in declarations if each.has_body for name in each.names}
     tokens: list[Token] = []
@@ -33,7 +36,9 @@ def emit(declarations: list[Declaration], unit: Unit, target: Target) -> str:
     check_support(tokens, target)
     declared = {name for each in declarations if each.kind != "alias" for name in each.names}
     declared |= {each.names[0] for each in declarations if "=" in each.head and each.names}
-    preamble, tokens = library.supply(tokens, declared, unit.system_headers, target)
+    preamble, tokens = library.supply(
+        tokens, template_arguments, declared, unit.system_headers, target
+    )
     settings = [
         f"#define {name} {spell(macro.body)}\n"
         for name, macro in unit.macros.items()
@@ -66,7 +71,7 @@ def _adapt(
         tokens = _without(tokens, _INLINE | {"static", "extern", "__noinline__"})
     elif declaration.kind == "variable" and head & {"__constant__", "__device__"}:
         tokens = _without(tokens, frozenset({"static"}))  # The loader must find it by name.
-    tokens = list(_without_hints(tokens))
+    tokens = list(_all_public(list(_without_hints(tokens))))
     if target is not CPU:
         return tokens
     tokens = [
@@ -98,6 +103,24 @@ def _without_hints(tokens: list[Token]) -> Iterator[Token]:
         on_lambda = token.text in _SPACES and (on_lambda or _ends_captures(tokens, index - 1))
         if index >= skip_to and not on_lambda and token.text not in _DROPPED:
             yield token
+
+
+def _all_public(tokens: list[Token]) -> Iterator[Token]:
+    """A member that the probe couldn't see would be left zero in an argument."""
+    for index, token in enumerate(tokens):
+        if token.text in ("private", "protected"):
+            yield replace(token, text="public")
+        elif token.text == "class" and not _is_template_parameter(tokens, index):
+            yield replace(token, text="struct")
+        else:
+            yield token
+
+
+def _is_template_parameter(tokens: list[Token], index: int) -> bool:
+    following = {text_at(tokens, index + 1), text_at(tokens, index + 2)}
+    return text_at(tokens, index - 1) in ("<", ",") or bool(
+        following & {",", "=", ">", ">>", "..."}
+    )
 
 
 def _ends_captures(tokens: list[Token], index: int) -> bool:

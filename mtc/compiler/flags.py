@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -64,11 +65,12 @@ class Flags:
             self.include_directories += (os.path.abspath(os.path.expanduser(value)),)
         elif name == "std" and value in ("c++03", "c++11", "c++14", "c++17", "c++20"):
             self.standard = max(17, int(value[3:]))
+            self.preamble += "#define __cplusplus 202002L\n" if self.standard == 20 else ""
         elif name == "O" and value in ("0", "1", "2", "3"):
             self.optimization = value
         elif name == "fsanitize" and set(value.split(",")) <= {"address", "undefined"}:
             self.sanitizers += value.split(",")
-        elif name == "arch" and value.startswith(("sm_9", "sm_10", "sm_11", "sm_12")):
+        elif name == "arch" and re.fullmatch(r"sm_(9\d|1\d\d)[af]?", value):
             self.architecture = value
         elif name in _NVRTC_SWITCHES:
             self.nvrtc.append(f"-{name}")

@@ -36,12 +36,8 @@ def compile_source(source: str, flags: Flags, architecture: str) -> bytes:
     path = Path(str(toolchain().require().path))
     library: Any = _load(path)
     options = [f"--offload-arch={architecture}", f"-std=c++{flags.standard}", "-w"]
-    options += [
-        f"-O{flags.optimization}",
-        "-Wno-narrowing",
-        f"-I{INCLUDE}",
-    ]
-    options += [f"-I{path.parent.parent / 'include'}"]
+    options += [f"-O{flags.optimization}", "-Wno-narrowing"]
+    options += [f"-I{INCLUDE}", f"-I{path.parent.parent / 'include'}"]
     options += [_SPELLINGS[flag] for flag in flags.nvrtc if flag in _SPELLINGS]
     words = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
     program = ctypes.c_void_p()

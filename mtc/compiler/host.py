@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import datetime
 import functools
 import mmap
 import os
@@ -14,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mtc.compiler.cache import INCLUDE, cache_directory, cached, digest, publish
+from mtc.compiler.cache import INCLUDE, cached, path_of, publish
 from mtc.compiler.flags import Flags
 from mtc.compiler.toolchain import Toolchain, failure
 from mtc.model.errors import CompileError
@@ -47,7 +48,8 @@ def compile_object(source: str, flags: Flags) -> bytes:
 
 def load_library(source: str, flags: Flags, identity: str) -> ctypes.CDLL:
     """Libraries loaded with different identities share no variables."""
-    options = [f"-std=c++{flags.standard}", "-shared"]
+    # The source has been checked already, perhaps by NVRTC, which allows more than GCC.
+    options = [f"-std=c++{flags.standard}", "-shared", "-fpermissive"]
     if flags.sanitizers:
         if "address" in flags.sanitizers and not hasattr(ctypes.CDLL(None), "__asan_init"):
             raise CompileError(
@@ -57,20 +59,22 @@ def load_library(source: str, flags: Flags, identity: str) -> ctypes.CDLL:
         options += ["-O1", "-g", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
         options += [f"-fsanitize={','.join(flags.sanitizers)}"]
     else:
-        options += [f"-O{flags.optimization}", *["-march=native"] * bool(_processor())]
+        options += [f"-O{flags.optimization}"]
+        options += ["-march=native"] if _processor() else []
     if sys.platform == "linux":
         options += ["-fstack-clash-protection", "-Wl,-Bsymbolic"]
-        options += ["-Wl,-z,defs"] * (not flags.sanitizers)
+        options += [] if flags.sanitizers else ["-Wl,-z,defs"]
     key = ("cpu", source, options, _compiler_identity(), platform.machine(), _processor())
     binary = cached(key, lambda: _compile(source, options))
-    folder = cache_directory() if os.access(f"{cache_directory()}/", os.W_OK) else None
+    # The date keeps a file that is about to be pruned from coming back into use.
+    path = path_of((key, identity, datetime.date.today().isoformat())).with_suffix(".so")
+    folder = path.parent if os.access(f"{path.parent}/", os.W_OK) else None
     if flags.sanitizers and folder:
         # A report is turned into source lines from the file, so it has to stay.
-        path = folder / f"{digest(key, identity)}.so"
         if not path.exists() or path.read_bytes() != binary:
             publish(path, binary)
         return _load(str(path))
-    with tempfile.NamedTemporaryFile(suffix=".so", dir=folder) as file:
+    with tempfile.NamedTemporaryFile(prefix=f"{path.stem}.", suffix=".so", dir=folder) as file:
         file.write(binary)
         file.flush()
         return _load(file.name)

@@ -10,7 +10,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mtc.compiler.cache import INCLUDE
 from mtc.compiler.macros import Macros
@@ -32,6 +32,7 @@ _TOOLKIT_HEADER = re.compile(
     r"|(device|vector|builtin|driver|texture|math|host|sm_\d+)_(launch_parameters|functions|types"
     r"|constants|defines|intrinsics|atomic_functions|fetch_functions))\.h"
 )
+TORCH_HEADER = re.compile("(ATen|c10|THC|torch)/.*")
 # The C++ library's names that device code may use, by header. Others are the C library's.
 _STD_HEADERS = {
     "limits": "numeric_limits",
@@ -54,17 +55,25 @@ class _Family:
     nvidia: tuple[str, ...] = ()
     elsewhere: tuple[str, ...] = ()  # Empty: the CPU and AMD lack it.
     passed_on: str = ""  # The source's own includes that NVRTC gets too.
+    on_cpu: str = ""  # If given, the CPU has these of its names, and AMD none.
 
 
 _COMPLEX_FUNCTIONS = "complex|abs|arg|norm|conj|polar|exp|log|log10|pow|sqrt|(sin|cos|tan)h?"
+TORCH_NAMES = (  # What torch.h has.
+    r"Half|BFloat16|\w*TensorAccessor(32|64)?|(Restrict|Default)PtrTraits|(acc|opmath)_type"
+    r"|OpMathType|gpuAtomicAdd(NoReturn)?"
+)
 _FAMILIES = (
     _Family(
         "half",
-        r"(__|__nv_|nv_)?half2?|__\w*(2half|half2|_as_half|half_as)\w*",
+        r"(__|__nv_|nv_)?half2?|__\w*(2half|half2|_as_half|half_as)\w*|" + TORCH_NAMES,
         ("cuda_fp16.h",),
         ("half.h",),
     ),
-    _Family("bfloat16", r"(__|nv_|make_)\w*bfloat16\w*", ("cuda_bf16.h",), ("half.h",)),
+    _Family(
+        "bfloat16", r"(__|nv_|make_)\w*bfloat16\w*|" + TORCH_NAMES, ("cuda_bf16.h",), ("half.h",)
+    ),
+    _Family("PyTorch", TORCH_NAMES, ("torch.h",), ("torch.h",)),
     _Family("8-bit floats", r"__nv_(cvt_\w*)?fp[468]\w*", passed_on=r"cuda_fp[468]\.h"),
     _Family(
         "cuComplex",
@@ -82,34 +91,66 @@ _FAMILIES = (
         ("groups.h",),
         "cooperative_groups/.*",
     ),
-    _Family("cuRAND", r"curand\w*", ("curand_kernel.h",)),
-    _Family("CUB", "cub", ("gpu/cub.h",), passed_on="cub/(block|warp|thread)/.*"),
-    _Family("Thrust", "thrust", passed_on=r"thrust/(pair|tuple|functional|swap)\.h"),
-    _Family("tensor cores", "nvcuda", ("mma.h",), passed_on="cuda_pipeline.h"),
+    _Family(
+        "this part of cuRAND",
+        r"curand(4|_(init|uniform|normal|log_normal|poisson|discrete|mtgp32)\w*)?"
+        r"|curand(State(_t|[A-Z]\w+)?|DirectionVectors\w+_t)",
+        ("curand_kernel.h",),
+        ("cpu/curand.h",),
+        on_cpu=r"curand(4|_init|State(XORWOW|Philox4_32_10)?(_t)?|_(log_)?normal(_double)?"
+        r"|_uniform(4|2?_double)?|_normal(2|4|2_double))?",
+    ),
+    _Family(
+        "this part of CUB",
+        r"cub::\w*",
+        ("gpu/cub.h",),
+        ("cpu/cub.h",),
+        "cub/(block|warp|thread)/.*",
+        r"cub::((Block|Warp)(Reduce|Scan)(Algorithm)?|BLOCK_(REDUCE|SCAN)_\w+|Sum|Min|Max)?",
+    ),
+    _Family(
+        "Thrust",
+        rf"thrust::(?!({_COMPLEX_FUNCTIONS})$)\w+",
+        passed_on=r"thrust/(pair|tuple|functional|swap)\.h",
+    ),
+    _Family("tensor cores", r"nvcuda::\w*", ("mma.h",), passed_on="cuda_pipeline.h"),
     _Family("asynchronous copies", r"__pipeline_\w+", ("cuda_pipeline.h",)),
-    _Family("libcu++", "cuda", passed_on="cuda/.*"),
+    _Family("libcu++", r"cuda::\w*", passed_on="cuda/.*"),
+    # Last, because its macros would upset the toolkit's headers.
+    _Family(
+        "textures",
+        "tex(1Dfetch|[123]D|[12]DLayered)|cudaTextureObject_t|CUtexObject|mtc_texture",
+        ("texture.h",),
+        ("texture.h",),
+    ),
 )
 _UNMASKED_WARP_OPERATION = re.compile("__(shfl(_up|_down|_xor)?|ballot|any|all)")
 _NAMESPACES = ("cub", "thrust", "nvcuda", "cuda")
+_LIBRARY_MARKS = (
+    *("cuda_runtime.h", "cub/cub.cuh", "cupy/complex.cuh", "hip/hip_runtime.h"),
+    *("ATen/ATen.h", "torch/all.h"),
+)
 
 
 def is_system_header(name: str) -> bool:
-    return bool(_STANDARD_HEADER.fullmatch(name) or _TOOLKIT_HEADER.fullmatch(name))
+    return any(kind.fullmatch(name) for kind in (_STANDARD_HEADER, _TOOLKIT_HEADER, TORCH_HEADER))
 
 
 def is_toolkit_file(name: str, path: str) -> bool:
-    """Whether an include folder led into the CUDA toolkit rather than to the user's own file."""
+    """Whether an include folder led into a library that we stand in for."""
     folder = path.removesuffix(name)
-    marks = ("cuda_runtime.h", "cub/cub.cuh", "cupy/complex.cuh", "hip/hip_runtime.h")
-    return any(os.path.exists(os.path.join(folder, mark)) for mark in marks) and is_system_header(
-        name
-    )
+    is_library = any(os.path.exists(os.path.join(folder, mark)) for mark in _LIBRARY_MARKS)
+    return is_library and is_system_header(name)
+
+
+@functools.cache
+def own_lines(header: str) -> list[list[Token]]:
+    return logical_lines((INCLUDE / header).read_text(), "<mtc>")
 
 
 @functools.cache
 def _standard_lines() -> dict[str, list[Token]]:
-    lines = logical_lines((INCLUDE / "standard.h").read_text(), "<mtc>")
-    return {line[2 if line[0].text == "#" else -2].text: line for line in lines}
+    return {line[2 if line[0].text == "#" else -2].text: line for line in own_lines("standard.h")}
 
 
 @functools.cache
@@ -122,48 +163,59 @@ def standard_macros() -> Macros:
 
 
 def supply(
-    tokens: list[Token], declared: set[str], included: list[str], target: Target
+    tokens: list[Token], also: list[Token], declared: set[str], included: list[str], target: Target
 ) -> tuple[str, list[Token]]:
-    """The lines that must precede `tokens` on `target`, and the tokens adapted to them."""
+    """The lines that `tokens` and `also` need before them on `target`, and `tokens` adapted."""
     headers: list[str] = []
     tokens = list(_adapt_std(tokens, target, headers))
-    uses = {
-        token.text: token
-        for index, token in reversed(list(enumerate(tokens)))
-        if token.kind == "name" and token.text not in declared and _may_be_library(tokens, index)
-    }
+    uses: dict[str, Token] = {}
+    for name, token in _undeclared_names(tokens + also, declared):
+        uses.setdefault(name, token)
     if all(_STANDARD_HEADER.fullmatch(name) or name.startswith("cuda_run") for name in included):
         for common_word in ("half", "half2", "complex"):
             uses.pop(common_word, None)
+    if not any(map(TORCH_HEADER.fullmatch, included)):
+        uses = {name: use for name, use in uses.items() if not re.fullmatch(TORCH_NAMES, name)}
     for family in _FAMILIES:
-        use = next((uses[name] for name in uses if re.fullmatch(family.names, name)), None)
-        if use is not None:
-            headers += _headers_of(family, use, included, target)
-    if "cub" in uses:
-        headers += _cub_headers(uses)
-    # Last, because the toolkit's headers have uses of their own for these names.
-    if target not in (CPU, AMD) and any(map(_UNMASKED_WARP_OPERATION.fullmatch, uses)):
-        headers.append("gpu/unmasked_warps.h")
+        if used := {name: uses[name] for name in uses if re.fullmatch(family.names, name)}:
+            headers += _headers_of(family, used, included, target)
+    if target not in (CPU, AMD):
+        if "gpu/cub.h" in headers:
+            after = headers.index("gpu/cub.h") + 1
+            headers[after:after] = _cub_headers(uses)
+        # Last, because the toolkit's headers have uses of their own for these names.
+        if any(map(_UNMASKED_WARP_OPERATION.fullmatch, uses)):
+            headers.append("gpu/unmasked_warps.h")
     lines = [f"#include <{header}>" for header in dict.fromkeys(headers)]
     for name, line in _standard_lines().items():
         if name in uses:
-            lines += [f"#undef {name}"] * (line[0].text == "#") + [spell(line)]
+            lines += [f"#undef {name}", spell(line)] if line[0].text == "#" else [spell(line)]
     return "".join(line + "\n" for line in lines), tokens
 
 
-def _may_be_library(tokens: list[Token], index: int) -> bool:
-    word, before = tokens[index].text, text_at(tokens, index - 1)
-    if word in _NAMESPACES:
-        named = text_at(tokens, index + 2)
-        used = text_at(tokens, index + 1) == "::" or (before == "namespace" and word != "thrust")
-        return used and not (word == "thrust" and re.fullmatch(_COMPLEX_FUNCTIONS, named))
-    return before not in (".", "->") and (word != "complex" or text_at(tokens, index + 1) == "<")
+def _undeclared_names(tokens: list[Token], declared: set[str]) -> Iterator[tuple[str, Token]]:
+    """A library's namespace comes with the name after it, as in `cub::Sum`, or `cub::` if none."""
+    for index, token in enumerate(tokens):
+        word, before, after = token.text, text_at(tokens, index - 1), text_at(tokens, index + 1)
+        if token.kind != "name" or word in declared or before in (".", "->"):
+            continue
+        if word not in _NAMESPACES:
+            if word != "complex" or after == "<":
+                yield word, token
+        elif after == "::":
+            yield f"{word}::{text_at(tokens, index + 2)}", token
+        elif before == "namespace":
+            yield f"{word}::", token
 
 
-def _headers_of(family: _Family, use: Token, included: list[str], target: Target) -> list[str]:
+def _headers_of(
+    family: _Family, used: dict[str, Token], included: list[str], target: Target
+) -> list[str]:
     if target in (CPU, AMD):
-        if not family.elsewhere:
-            raise refusal(use, family.title, target)
+        lacks_all = not family.elsewhere or (family.on_cpu and target is AMD)
+        for name, use in used.items():
+            if lacks_all or not re.fullmatch(family.on_cpu or ".*", name):
+                raise refusal(replace(use, text=name.removesuffix("::")), family.title, target)
         return list(family.elsewhere)
     if family.title == "complex" and {"cupy/complex.cuh", "thrust/complex.h"} & set(included):
         return ["gpu/cupy_complex.h"]

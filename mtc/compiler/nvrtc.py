@@ -52,6 +52,9 @@ def compile_source(source: str, flags: Flags, architecture: str) -> tuple[bytes,
         architecture = flags.architecture  # It may ask for a variant, such as sm_90a.
     options = [*flags.nvrtc, *_OPTIONS, f"-arch={architecture}", f"-std=c++{flags.standard}"]
     options += [f"-I{directory}" for directory in include_directories()]
+    if nvrtc.nvrtcVersion()[1:] >= (12, 9):
+        # Its own cache would start CUDA in the user's process, which could then no longer fork.
+        options.append("--no-cache")
     if flags.optimization != "3" and "-G" not in options:
         options.append(f"-Xptxas=-O{flags.optimization}")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"<mtc>", 0, [], [])

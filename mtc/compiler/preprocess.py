@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mtc.compiler import library
-from mtc.compiler.cache import INCLUDE, file_digest
+from mtc.compiler.cache import file_digest
 from mtc.compiler.conditions import holds
 from mtc.compiler.flags import Flags
 from mtc.compiler.macros import Macros
@@ -83,8 +83,8 @@ class Preprocessor:
         self._pending: list[Token] = []
 
     def run(self, lines: list[list[Token]], directory: str) -> Unit:
-        predefined = logical_lines((INCLUDE / "predefined.h").read_text(), "<mtc>")
-        self._read(predefined + logical_lines(self.flags.preamble, "<flags>"), os.getcwd(), 0)
+        self._read(library.own_lines("predefined.h"), directory, 0)
+        self._read(logical_lines(self.flags.preamble, "<flags>"), os.getcwd(), 0)
         self._read(lines, directory, 0)
         return self.unit
 
@@ -159,6 +159,8 @@ class Preprocessor:
         if path is None and quoted and not library.is_system_header(name):
             self.unit.missing_headers.append(tokens[0])
         if path is None:
+            if library.TORCH_HEADER.fullmatch(name) and "C10_DEVICE" not in self._macros:
+                self._read(library.own_lines("torch_macros.h"), directory, depth)
             self.unit.system_headers.append(name)
         elif depth > DEEPEST_INCLUDE:
             raise tokens[0].error(f'"{name}" includes itself without end')

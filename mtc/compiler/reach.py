@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from mtc.compiler.declarations import ATTRIBUTES, Declaration, pieces
+from mtc.compiler.library import TORCH_NAMES
 from mtc.compiler.tokens import Token, closing, outermost, text_at
 
 _ON_DEVICE = frozenset({"__device__", "__constant__", "__shared__", "__managed__", "constexpr"})
 _HOST_SIGNS = frozenset({"cudaMalloc", "cudaMemcpy", "cudaFree", "cudaStream_t", "__host__"})
 _HOST_HEADERS = frozenset({"iostream", "memory", "stdexcept", "string", "vector"})
-_TOOLKIT_NAMESPACES = frozenset(
-    {"std", "cooperative_groups", "cub", "nvcuda", "wmma", "thrust", "cuda"}
-)
+# Libraries' namespaces, each with the words without which `using namespace` needn't bring it in.
+_LIBRARIES = {
+    **dict.fromkeys(("std", "cooperative_groups", "cuda"), ".*"),
+    **dict.fromkeys(("nvcuda", "wmma"), "fragment"),
+    "cub": r"(Block|Warp|Thread)[A-Z]\w+|KeyValuePair",
+    "thrust": "complex|pair|tuple",
+}
+_TORCH = dict.fromkeys(("at", "c10", "torch"), TORCH_NAMES)
 # Methods that the language or a library calls without the source naming them.
 _CALLED_UNSEEN = frozenset({"operator", "begin", "end", "get", "real", "imag"})
 
@@ -42,25 +49,49 @@ def reachable(
     headers: list[str],
 ) -> list[Declaration]:
     """The kernel and all that it or the names in `roots` need, in their original order."""
-    for_nvcc = _is_written_for_nvcc(declarations, headers)
-    useless = _for_foreign_types(declarations)
+    roots, for_nvcc = list(roots), _is_written_for_nvcc(declarations, headers)
+    kept = _reachable(declarations, kernel, roots, for_nvcc, _LIBRARIES)
+    if _mentions(TORCH_NAMES, _words(kept, roots)):
+        return _reachable(declarations, kernel, roots, for_nvcc, _LIBRARIES | _TORCH)
+    return kept
+
+
+def _reachable(
+    declarations: list[Declaration],
+    kernel: list[Declaration],
+    roots: list[str],
+    for_nvcc: bool,
+    libraries: dict[str, str],
+) -> list[Declaration]:
+    useless = _for_foreign_types(declarations, libraries)
     kernel = [each for each in kernel if each not in useless] or kernel
     candidates = [e for e in declarations if _is_device_code(e, for_nvcc) and e not in useless]
     types = {name for each in candidates if each.kind == "type" for name in each.names}
     found = [_Piece(each.tokens, set()) for each in kernel]
     found += [piece for each in candidates for piece in _pieces(each, types, for_nvcc)]
-    kept = {id(token) for piece in _closure(found, roots) for token in piece.tokens}
+    needed = list(_closure(found, roots))
+    kept = {id(token) for piece in needed for token in piece.tokens}
 
+    words = _words(needed, roots)
     namespaces = {name for each in candidates if each.kind == "namespace" for name in each.names}
+    namespaces |= {name for name, signs in libraries.items() if _mentions(signs, words)}
     result = []
     for each in declarations:
         if id(each.tokens[0]) in kept:
             whole = each in kernel or each.kind != "type"
             tokens = [token for token in each.tokens if id(token) in kept]
             result.append(each if whole else replace(each, tokens=tokens))
-        elif _sets_the_scene(each, namespaces | _TOOLKIT_NAMESPACES):
+        elif _sets_the_scene(each, namespaces):
             result.append(each)
     return result
+
+
+def _words(code: Iterable[Declaration | _Piece], roots: list[str]) -> set[str]:
+    return {token.text for each in code for token in each.tokens}.union(roots)
+
+
+def _mentions(pattern: str, words: set[str]) -> bool:
+    return any(re.fullmatch(pattern, word) for word in words)
 
 
 def _closure(found: list[_Piece], roots: Iterable[str]) -> Iterator[_Piece]:
@@ -146,10 +177,12 @@ def _method_name(member: list[Token]) -> str | None:
     return None
 
 
-def _for_foreign_types(declarations: list[Declaration]) -> set[Declaration]:
-    """Specialisations and overloads for the types of a library that isn't here, like `at::Half`."""
+def _for_foreign_types(
+    declarations: list[Declaration], libraries: Iterable[str]
+) -> set[Declaration]:
+    """Specialisations and overloads for the types of a library that isn't here."""
     counts = Counter(name for each in declarations for name in each.names)
-    known = {*counts, *_TOOLKIT_NAMESPACES}
+    known = {*counts, *libraries}
     aliases: set[str] = set()
 
     def is_foreign(tokens: list[Token]) -> bool:

@@ -19,9 +19,9 @@ _COOPERATIVE = re.compile(
 )
 _ASM = ("asm", "__asm", "__asm__")
 _AMD_INSTRUCTION = re.compile("(s|v|ds|buffer|global|flat)_")
-_TEXTURE = re.compile(
-    r"(tex|surf)([123]D|Cubemap)(fetch|Layered|Lod|Grad|gather|read|write)*"
-    r"|cuda(Texture|Surface)Object_t|CU(tex|surf)Object"
+_HARDWARE_TEXTURE = re.compile(
+    r"(surf[123]D|(tex|surf)Cubemap)(Layered|Lod|Grad|read|write)*"
+    r"|tex[123]D(Layered)?(Lod|Grad|gather)|cudaSurfaceObject_t|CUsurfObject"
 )
 _CLUSTER = re.compile(r"__cluster\w+|this_cluster")
 HARDWARE_INDEX = re.compile(r"%(n?ctaid|n?clusterid|cluster_n?cta|gridid)")
@@ -49,9 +49,10 @@ def traits_of(declarations: list[Declaration]) -> Traits:
                 "a kernel can't launch another here. Call the second from the script, "
                 "with the first one's future as an argument."
             )
-        if _TEXTURE.fullmatch(token.text) and token.text not in declared:
+        if _HARDWARE_TEXTURE.fullmatch(token.text) and token.text not in declared:
             raise token.error(
-                f"mtc has no textures or surfaces ('{token.text}'). Pass the data as an array."
+                f"mtc has no surfaces, cube maps, mipmaps or gathers ('{token.text}'). "
+                "Pass the data as an array or a plain texture."
             )
         if _CLUSTER.fullmatch(token.text):
             raise token.error(f"mtc launches no thread block clusters ('{token.text}').")

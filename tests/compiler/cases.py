@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mtc.compiler import describe
+from mtc.compiler import describe, texture
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Case:
     name: str | None = None
     constants: dict = field(default_factory=dict)
     tolerance: float = 0
-    nvidia_only: bool = False
+    lacking: tuple = ()  # The devices that refuse it.
 
     def program(self):
         return describe(self.source, self.name, constants=self.constants)
@@ -457,7 +457,7 @@ CASES = {
         }""",
         ints([63, 64]),
         grid=2,
-        nvidia_only=True,
+        lacking=("AMD",),
     ),
     "cuRAND": Case(
         """
@@ -469,7 +469,99 @@ CASES = {
         }""",
         np.full(64, 0.5, np.float32),
         tolerance=0.02,
-        nvidia_only=True,
+        lacking=("AMD",),
+    ),
+    "CUB's scans": Case(
+        """
+        #include <cub/cub.cuh>
+        __global__ void k(int* out) {
+          using Scan = cub::BlockScan<int, 16, cub::BLOCK_SCAN_WARP_SCANS, 4>;
+          __shared__ cub::WarpScan<int, 8>::TempStorage of_eight[8];
+          __shared__ cub::WarpReduce<int>::TempStorage of_warp[2];
+          __shared__ Scan::TempStorage of_block;
+          int t = threadIdx.y * 16 + threadIdx.x, pair[2] = {t, 1};
+          out += 5 * t;
+          Scan(of_block).ExclusiveSum(pair, pair, out[0]);
+          out[1] = pair[1];
+          cub::WarpScan<int, 8>(of_eight[t / 8]).InclusiveSum(1, out[2]);
+          __syncthreads();
+          Scan(of_block).ExclusiveScan(t, out[3], 9, cub::Max());
+          int sum = cub::WarpReduce<int>(of_warp[t / 32]).Sum(t, 3);
+          out[4] = t % 32 ? 0 : sum;
+        }""",
+        columns(
+            "i4", 2080, np.cumsum(T) + T, T % 8 + 1, (T - 1).clip(9), (LANE == 0) * (3 * T + 3)
+        ),
+        block=(16, 4),
+        lacking=("AMD",),
+    ),
+    "structs that hold pointers": Case(
+        """
+        struct Matrix { short width; const float* elements; };
+        class Problem {
+          Matrix terms[2];
+          double weights[2];
+         public:
+          __device__ double at(int term, int row) const {
+            return weights[term] * terms[term].elements[row * terms[term].width];
+          }
+        };
+        __global__ void k(const Problem p, const float2& offset, int& step, double* out) {
+          out[threadIdx.x] = p.at(0, threadIdx.x) + p.at(1, threadIdx.x) + offset.y + step;
+        }""",
+        2.0 * T + 3 * 2 * T + 6 + 7,
+        {
+            "p_terms_0_width": 1,
+            "p_terms_0_elements": T.astype("f4"),
+            "p_terms_1_width": 2,
+            "p_terms_1_elements": np.arange(128, dtype="f4"),
+            "p_weights": (2, 3),
+            "offset": (5, 6),
+            "step": ints([7]),
+        },
+    ),
+    "library types as template arguments": Case(
+        """
+        #include <cuda_fp16.h>
+        #include <mma.h>
+        using namespace nvcuda;
+        template <class I, class T>
+        __global__ void k(I n, T* out) { out[threadIdx.x] = float(n); }""",
+        np.full(64, 3, np.float16),
+        {"n": 3},
+        name="k<uint8_t, half>",
+    ),
+    "PyTorch's types": Case(
+        """
+        #include <torch/extension.h>
+        using namespace at;
+        template <class T> struct Bias { static constexpr int value = 0; };
+        template <> struct Bias<c10::Half> { static constexpr int value = 1; };
+        template <class T> C10_LAUNCH_BOUNDS_1(64) __global__ void k(
+            const torch::PackedTensorAccessor32<T, 2, torch::RestrictPtrTraits> x, T* out) {
+          CUDA_KERNEL_LOOP(row, x.size(0)) {
+            acc_type<T, true> sum = Bias<T>::value;
+            for (int i = 0; i < x.size(1); ++i) sum += x[row][i] * 2;
+            out[row] = sum > x[0][0] ? T(sum) - T(0.5) : -x[0][1];
+            out[row] += max(float(BFloat16(257)), 0.f);
+          }
+        }""",
+        np.float16(8 * T + 3 - 0.5 + 256),
+        {"x_values": np.arange(128, dtype="f2").reshape(64, 2), "x_shape": (64, 2)},
+        name="k<at::Half>",
+        block=16,
+    ),
+    "textures": Case(
+        """
+        __global__ void k(cudaTextureObject_t image, cudaTextureObject_t colours, float* out) {
+          out[2 * threadIdx.x] = tex2D<float>(image, threadIdx.x / 4.f + 0.5f, 1);
+          out[2 * threadIdx.x + 1] = tex1Dfetch<uchar2>(colours, threadIdx.x).y;
+        }""",
+        columns("f4", (T / 4).clip(0, 7) + 4, np.where(T < 32, 2 * T + 1, 0)),
+        {
+            "image": texture(T.reshape(8, 8).astype("f4"), filter="linear"),
+            "colours": texture(T.reshape(32, 2).astype("u1"), channels=2),
+        },
     ),
     "hardware block index": Case(
         """__global__ void k(int* out) {
@@ -479,7 +571,7 @@ CASES = {
         }""",
         ints(range(5)),
         grid=5,
-        nvidia_only=True,
+        lacking=("CPU", "AMD"),
     ),
     "grid synchronisation": Case(
         """
@@ -493,7 +585,8 @@ CASES = {
         ints([0, 1, 2, 3, 3, 2, 1, 0]),
         block=1,
         grid=4,
-        nvidia_only=True,
+        lacking=("CPU", "AMD"),
     ),
 }
-PORTABLE = [name for name, case in CASES.items() if not case.nvidia_only]
+ON_CPU = [name for name, case in CASES.items() if "CPU" not in case.lacking]
+ON_AMD = [name for name, case in CASES.items() if "AMD" not in case.lacking]

@@ -5,12 +5,12 @@ import pytest
 from mtc.compiler import EMPTY_PROGRAM, build_for_gpu, describe, hiprtc
 from mtc.devices.wrapper import sweeper, wrapper
 from mtc.model.errors import CompileError
-from tests.compiler.cases import CASES, PORTABLE
+from tests.compiler.cases import CASES, ON_AMD
 
 pytestmark = pytest.mark.skipif(not hiprtc.toolchain().version, reason="needs hiprtc")
 
 
-@pytest.mark.parametrize("name", PORTABLE)
+@pytest.mark.parametrize("name", ON_AMD)
 def test_features_compile(name):
     program = CASES[name].program()
     code = build_for_gpu(program, wrapper("gpu", program), "gfx90a")

@@ -9,13 +9,13 @@ import mtc.compiler
 from mtc.compiler import EMPTY_PROGRAM, build_for_cpu, build_for_gpu, describe, nvrtc
 from mtc.devices.wrapper import wrapper
 from mtc.model.errors import CompileError
-from tests.compiler.cases import CASES, PORTABLE
+from tests.compiler.cases import CASES, ON_CPU
 from tests.compiler.launching import OnCpu, gpu_wrapper
 
 needs_nvrtc = pytest.mark.skipif(not nvrtc.toolchain().version, reason="needs NVRTC")
 
 
-@pytest.mark.parametrize("name", PORTABLE)
+@pytest.mark.parametrize("name", ON_CPU)
 def test_features_on_the_cpu(name):
     case = CASES[name]
     out = np.zeros_like(case.expected)
@@ -35,17 +35,18 @@ def test_features_compile_for_nvidia(name):
 
 @needs_nvrtc
 @pytest.mark.parametrize(
-    ("name", "feature"),
+    ("source", "feature"),
     [
-        ("CUB", "CUB"),
-        ("cuRAND", "cuRAND"),
-        ("hardware block index", "inline PTX"),
-        ("grid synchronisation", "grid-wide synchronisation"),
+        ("__global__ void k(int* x) { cub::BlockRadixSort<int, 32, 1> sort; }", "this part of CUB"),
+        ("__global__ void k(curandStateMRG32k3a* s) { curand(s); }", "this part of cuRAND"),
+        (CASES["hardware block index"].source, "inline PTX"),
+        (CASES["grid synchronisation"].source, "grid-wide synchronisation"),
     ],
+    ids=["CUB", "cuRAND", "PTX", "grid"],
 )
-def test_the_cpu_refuses_by_name(name, feature):
+def test_the_cpu_refuses_by_name(source, feature):
     with pytest.raises(CompileError, match=rf"^<kernel>:\d+: error: The CPU can't run {feature} "):
-        OnCpu(CASES[name].program())
+        OnCpu(describe(source))
 
 
 @needs_nvrtc

@@ -1,11 +1,14 @@
+import os
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
-from mtc.compiler import describe
+from mtc.compiler import describe, nvrtc
+from mtc.compiler.cache import cached, path_of
 from tests.compiler.launching import OnCpu
 
 SOURCE = "__global__ void k(int* out) { *out = 7; }"
@@ -56,10 +59,39 @@ def test_edited_and_newly_shadowing_headers_recompile(tmp_path):
 @pytest.mark.parametrize("damage", [lambda data: data[:-40], lambda data: b"\xff" + data[1:]])
 def test_damaged_entries_are_built_again(cache, damage):
     value_of(SOURCE)
-    entries = list(cache.iterdir())
+    entries = list(cache.glob("mtc-????????*"))
     for entry in entries:
         entry.write_bytes(damage(entry.read_bytes()))
     assert (len(entries), value_of(SOURCE)) == (2, 7)
+
+
+def test_only_our_own_files_that_have_long_been_unused_are_pruned(cache):
+    def grow_old(days):
+        for path in cache.iterdir():
+            os.utime(path, (time.time(), path.stat().st_mtime - days * 86400))
+
+    for name in ("used", "unused"):
+        cached((name,), name.encode)
+    abandoned, foreign = path_of(("crashed",)).with_suffix(".lock"), cache / ("0" * 32)
+    abandoned.touch()
+    foreign.touch()
+    grow_old(20)
+    assert cached(("used",), pytest.fail) == b"used"
+    cached(("new",), bytes)
+    assert path_of(("unused",)).exists()
+    grow_old(20)
+    cached(("newer",), bytes)
+    kept = [path_of((name,)) for name in ("used", "new", "newer")]
+    assert set(cache.iterdir()) == {*kept, foreign, cache / "mtc-pruned"}
+
+
+@pytest.mark.skipif(not nvrtc.toolchain().version, reason="needs NVRTC")
+def test_describing_a_kernel_leaves_the_cuda_driver_alone(monkeypatch):
+    monkeypatch.setenv("LD_DEBUG", "libs")
+    script = f"from mtc.compiler import describe; describe({SOURCE!r})"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"libnvrtc" in done.stderr
+    assert b"libcuda.so" not in done.stderr
 
 
 def test_an_unwritable_cache_only_warns(cache):

@@ -61,15 +61,28 @@ def test_parameters(compiler):
     ("parameter", "message"),
     [
         ("float** rows", r"'rows' \(float\*\*\)"),
-        ("Outer o", "'o'.*member 'inner.data'"),
+        ("Outer* o", "'o'.*member 'inner.data'"),
+        ("Link l", "'l'.*member 'next.next'"),
+        ("Either e", "'e'.*member"),
         ("int (*f)(int)", "'f'"),
-        ("int& r", "'r'"),
+        ("Outer& o", "'o'"),
     ],
 )
 def test_unusable_parameters_are_refused_by_name(compiler, parameter, message):
-    structs = "struct Inner { float* data; }; struct Outer { int n; Inner inner; };"
+    structs = (
+        "class Inner { float* data; }; struct Outer { int n; Inner inner; }; "
+        "struct Link { Link* next; }; union Either { float* x; long n; };"
+    )
     with pytest.raises(CompileError, match=f"<kernel>:2: error: parameter {message}"):
         describe(f"{structs}\n__global__ void k({parameter}) {{}}")
+
+
+def test_no_member_is_left_out_of_a_type(compiler):
+    program = describe("""
+        class Hidden { int mode; protected: float rate; };
+        struct Bits { int count; unsigned mode : 3; };
+        __global__ void k(Hidden hidden, Bits* bits) {}""")
+    assert [p.dtype.names for p in program.parameters] == [("mode", "rate"), ("bytes",)]
 
 
 def test_errors_give_the_users_file_and_line(compiler, tmp_path):
@@ -119,7 +132,7 @@ SEVERAL = """
         (Path("absent.cu"), None, "Can't read.*absent.cu"),
         ("\n__global__ void k() { if (1) {", None, "<kernel>:2: .*never closed"),
         ("__global__ void k(int n) {\nk<<<1, 1>>>(n); }", None, ":2: .*can't launch another"),
-        ("__global__ void k(cudaTextureObject_t t) {}", None, "no textures"),
+        ("__global__ void k(cudaSurfaceObject_t s) {}", None, "no surfaces"),
     ],
 )
 def test_bad_sources_and_names(source, name, message):
@@ -142,8 +155,9 @@ def test_raw_kernels_bring_their_name_and_options():
 def test_unknown_flags_are_refused():
     with pytest.raises(CompileError, match="Unknown compiler flag '--use_fast_maths'"):
         describe(SEVERAL, "b<1>", flags=["--use_fast_maths"])
-    with pytest.raises(TypeError, match="list of strings"):
-        describe(SEVERAL, "b<1>", flags="-O2")
+    for flags in ("-O2", iter(["-O2"])):
+        with pytest.raises(TypeError, match="list of strings"):
+            describe(SEVERAL, "b<1>", flags=flags)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mtc
-from tests.compiler.cases import CASES, PORTABLE
+from tests.compiler.cases import CASES, ON_CPU
 
 CALLS = 5
 
@@ -27,13 +27,13 @@ def check_several_calls(case):
         case.check(future.result())
 
 
-@pytest.mark.parametrize("name", PORTABLE)
+@pytest.mark.parametrize("name", ON_CPU)
 def test_features(engine, name):
     check_several_calls(CASES[name])
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [name for name in CASES if name not in PORTABLE])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ON_CPU])
 def test_features_of_nvidia_gpus(name):
     with mtc.Engine(gpus=1):
         check_several_calls(CASES[name])
@@ -72,6 +72,17 @@ def test_structs_and_defaults(engine):
     )
     (body,) = kernel((3, 2.0, (0, 0)), others).result()
     assert (body["tag"], body["mass"], body["at"].tolist()) == (3, 3.0, [7, 8])
+
+
+def test_a_struct_may_hold_inputs_and_outputs(engine):
+    source = """
+        struct Vector { int n; float* data; };
+        __global__ void k(const Vector a, Vector b, int a_n) {
+          for (int i = 0; i < a.n; ++i) b.data[i] = a.data[i] * b.n + a_n;
+        }"""
+    kernel = mtc.kernel(source, block=1, out={"b_data": lambda a_n: a_n})
+    rows = kernel.partial(a_n=2, a_data=[1, 2], a_n_=10).map(b_n=range(3))
+    assert rows.result().tolist() == [[10, 10], [11, 12], [12, 14]]
 
 
 def test_a_file_with_local_headers_runs_after_they_are_gone(engine, tmp_path):

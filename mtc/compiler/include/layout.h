@@ -8,9 +8,11 @@ namespace mtc::layout {
 
 enum Kind {
   UNUSABLE, BYTES, BOOLEAN, SIGNED, UNSIGNED, REAL, COMPLEX,
-  POINTER,  // whether it points to const, and the type pointed to
-  ARRAY,    // the length and the element's type
-  RECORD,   // for each member its number, its offset and its type; then -1
+  POINTER,    // whether it points to const, and the type pointed to
+  ARRAY,      // the length and the element's type
+  RECORD,     // for each member its number, its offset and its type; then -1
+  REFERENCE,  // as for a pointer
+  TEXTURE,
 };
 
 struct Numbers {
@@ -28,10 +30,12 @@ template <class T> struct Tagged {
   T value;
 };
 
-template <class T> __device__ constexpr void describe(Numbers& out);
+// Behind a pointer, further pointers are unusable.
+template <class T, bool behind_pointer> __device__ constexpr void describe(Numbers& out);
 
 template <class T> struct Compound { static constexpr Kind kind = UNUSABLE; };
 template <class T> struct Compound<T*> : Is<T> { static constexpr Kind kind = POINTER; };
+template <class T> struct Compound<T&> : Is<T> { static constexpr Kind kind = REFERENCE; };
 template <class T, size_t N> struct Compound<T[N]> : Is<T> { static constexpr Kind kind = ARRAY; };
 
 #define MTC_VECTOR(vector, element) \
@@ -47,12 +51,31 @@ MTC_VECTORS(longlong, long long) MTC_VECTORS(ulonglong, unsigned long long)
 MTC_VECTORS(float, float) MTC_VECTORS(double, double)
 MTC_VECTOR(dim3, unsigned)
 
+template <class T> constexpr bool is_half = false;
 #if defined(__CUDA_FP16_H__) || defined(MTC_HAS_HALF)
 MTC_VECTOR(__half2, __half)
-template <class T> constexpr bool is_half = same<T, __half>;
-#else
-template <class T> constexpr bool is_half = false;
+template <> constexpr bool is_half<__half> = true;
 #endif
+#ifdef MTC_HAS_TORCH
+template <> constexpr bool is_half<at::Half> = true;
+#endif
+#ifdef MTC_HAS_TEXTURES
+template <> struct Compound<textures::Texture> { static constexpr Kind kind = TEXTURE; };
+#endif
+
+#define MTC_IS_VALID(test, expression)                          \
+  template <class T, class = void> constexpr bool test = false; \
+  template <class T> constexpr bool test<T, decltype((void)(expression))> = true;
+#define MTC_BIT_FIELD_TESTS(number, name) \
+  MTC_IS_VALID(has_##number, ((T*)0)->name + 0) MTC_IS_VALID(has_address_##number, &T::name)
+#define MTC_OR_HAS_BIT_FIELD(number, name) || (has_##number<T> && !has_address_##number<T>)
+MTC_BIT_FIELDS(MTC_BIT_FIELD_TESTS)
+MTC_IS_VALID(is_complete, sizeof(T))
+MTC_IS_VALID(is_random_state, &T::boxmuller_flag)
+
+// Only some of its members could be described, and NumPy would lose the rest as padding.
+template <class T>
+constexpr bool is_opaque = is_random_state<T> MTC_BIT_FIELDS(MTC_OR_HAS_BIT_FIELD);
 
 template <class T, class = void> constexpr bool is_complex = false;
 template <class T>
@@ -66,28 +89,33 @@ template <class T> constexpr bool is_function = !is_const<const T>;  // And refe
 template <class T> struct Member {};
 template <class T, class Owner> struct Member<T Owner::*> : Enable<!is_function<T>, T> {};
 
-#define MTC_FIELD_READER(number, name)                                    \
-  template <class T, class M = typename Member<decltype(&T::name)>::type> \
-  __device__ constexpr void field_##number(Numbers& out, int) {           \
-    out.add(number, MTC_OFFSET(T, name));                                 \
-    describe<Plain<M>>(out);                                              \
-  }                                                                       \
-  template <class T> __device__ constexpr void field_##number(Numbers&, long) {}
+#define MTC_FIELD_READER(number, name)                                                         \
+  template <class T, bool behind_pointer, class M = typename Member<decltype(&T::name)>::type> \
+  __device__ constexpr void field_##number(Numbers& out, int) {                                \
+    out.add(number, MTC_OFFSET(T, name));                                                      \
+    describe<Plain<M>, behind_pointer>(out);                                                   \
+  }                                                                                            \
+  template <class T, bool> __device__ constexpr void field_##number(Numbers&, long) {}
 MTC_FIELDS(MTC_FIELD_READER)
 
-template <class T> __device__ constexpr void describe(Numbers& out) {
+template <class T, bool behind_pointer> __device__ constexpr void describe(Numbers& out) {
+  constexpr Kind kind = Compound<T>::kind;
   if constexpr (same<T, void>) {
     out.add(BYTES, 1);
-  } else if constexpr (is_function<T>) {
+  } else if constexpr (!behind_pointer && (kind == POINTER || kind == REFERENCE)) {
+    using Target = typename Compound<T>::type;
+    out.add(kind, sizeof(void*), is_const<Target>);
+    describe<Plain<Target>, kind == POINTER || !is_const<Target>>(out);
+  } else if constexpr (is_function<T> || !is_complete<T>) {
     out.add(UNUSABLE, 0);
-  } else if constexpr (Compound<T>::kind == POINTER) {
-    out.add(UNUSABLE, sizeof(T));
-  } else if constexpr (Compound<T>::kind == ARRAY) {
+  } else if constexpr (kind == TEXTURE) {
+    out.add(TEXTURE, sizeof(T));
+  } else if constexpr (kind == ARRAY) {
     using Element = Plain<typename Compound<T>::type>;
     out.add(ARRAY, sizeof(T), sizeof(T) / sizeof(Element));
-    describe<Element>(out);
+    describe<Element, behind_pointer>(out);
   } else if constexpr (__is_enum(T)) {
-    describe<__underlying_type(T)>(out);
+    describe<__underlying_type(T), behind_pointer>(out);
   } else if constexpr (is_integer<T>) {
     out.add(same<T, bool> ? BOOLEAN : T(-1) < T(0) ? SIGNED : UNSIGNED, sizeof(T));
   } else if constexpr (is_real<T> || is_half<T>) {
@@ -96,33 +124,19 @@ template <class T> __device__ constexpr void describe(Numbers& out) {
     out.add(COMPLEX, sizeof(T));
   } else if constexpr (__is_class(T) || __is_union(T)) {
     out.add(__is_polymorphic(T) ? UNUSABLE : RECORD, sizeof(T));
-    if constexpr (!__is_polymorphic(T)) {
-#define MTC_READ_FIELD(number, name) field_##number<T>(out, 0);
-      MTC_FIELDS(MTC_READ_FIELD)
-      out.add(-1);
-    }
+#define MTC_READ_FIELD(number, name) field_##number<T, behind_pointer>(out, 0);
+    if constexpr (!is_opaque<T>) { MTC_FIELDS(MTC_READ_FIELD) }
+    out.add(-1);
   } else {
     out.add(UNUSABLE, sizeof(T));
   }
 }
 
-template <class T> __device__ constexpr void describe_outermost(Numbers& out) {
-  if constexpr (Compound<T>::kind == POINTER) {
-    out.add(POINTER, sizeof(T), is_const<typename Compound<T>::type>);
-    describe<Plain<typename Compound<T>::type>>(out);
-  } else {
-    describe<T>(out);
-  }
-}
-
 template <class... T> __device__ constexpr Numbers describe_all() {
   Numbers out;
-  (describe_outermost<Plain<T>>(out), ...);
+  (describe<Plain<T>, false>(out), ...);
   return out;
 }
-
-template <class T> struct Referred : Is<T> {};
-template <class T> struct Referred<T&> : Is<T> {};
 
 template <class T> __device__ T& argument(void** all, int index) {
   return *(typename Referred<T>::type*)all[index];

@@ -20,6 +20,7 @@ template <class T> struct Unqualified<const T> : Is<T> {};
 template <class T> struct Unqualified<volatile T> : Is<T> {};
 template <class T> struct Unqualified<const volatile T> : Is<T> {};
 template <class T> struct Unqualified<T* __restrict__> : Is<T*> {};
+template <class T> struct Unqualified<T* const __restrict__> : Is<T*> {};
 template <class T> using Plain = typename Unqualified<T>::type;
 
 template <class T> struct Decay : Is<T> {};
@@ -44,6 +45,13 @@ template <int index, class... T> struct Nth;
 template <class First, class... Rest> struct Nth<0, First, Rest...> : Unqualified<First> {};
 template <int index, class First, class... Rest>
 struct Nth<index, First, Rest...> : Nth<index - 1, Rest...> {};
+template <bool first, class A, class B> using Either = typename Nth<!first, A, B>::type;
+
+template <class T> struct Referred : Is<T> {};
+template <class T> struct Referred<T&> : Is<T> {};
+
+// Any value of this size.
+template <int size, int alignment> struct alignas(alignment) Bytes { unsigned char bytes[size]; };
 
 template <int index, class... T> __device__ Nth<index, T...> parameter_of(void (*kernel)(T...));
 

@@ -8,12 +8,11 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mtc.compiler.cache import cached, digest, file_digest
+from mtc.compiler.cache import cached, digest
 from mtc.compiler.jit import externals
 from mtc.compiler.jit.annotations import Signature
 from mtc.compiler.jit.references import Contents
@@ -61,7 +60,7 @@ def describe(function: Callable[..., Any], signature: Signature) -> Kernel:
 
         return pickle.dumps(tuple(lower(function, signature)))
 
-    stored = cached(("jit", meaning, contents.places, own_digest()), build)
+    stored = cached(("jit", meaning, contents.places), build)
     text, ranks, outputs, needed, pickles = pickle.loads(stored)
     errors = {code: _error(pickle.loads(data), contents) for code, data in pickles.items()}
     errors[externals.UNSEEDED] = ValueError, (f"{name}: {_UNSEEDED}",), ""
@@ -106,10 +105,5 @@ def _versions() -> tuple[str, ...]:
     try:
         return importlib.metadata.version("numba"), np.__version__, sys.implementation.cache_tag
     except importlib.metadata.PackageNotFoundError:
-        raise CompileError("mtc.jit needs Numba: pip install 'mtc[jit]'") from None
-
-
-@functools.cache
-def own_digest() -> str:
-    """Any change to this package retires what it built before."""
-    return digest([file_digest(str(file)) for file in sorted(Path(__file__).parent.glob("*.py"))])
+        remedy = "In mtc's folder, run pip install '.[jit]'."
+        raise CompileError(f"mtc.jit needs Numba. {remedy}") from None

@@ -13,7 +13,6 @@ from mtc.compiler import nvrtc
 from mtc.compiler.cache import cached
 from mtc.compiler.flags import Flags
 from mtc.compiler.jit import externals, modules
-from mtc.compiler.jit.description import own_digest
 from mtc.compiler.jit.linker import link
 from mtc.model.errors import CompileError
 from mtc.model.program import Program
@@ -35,7 +34,7 @@ def load_on_cpu(program: Program, wrapper: ctypes.CDLL) -> tuple[int, object]:
     assert program.jit
     processor = {"cpu": llvm.get_host_cpu_name(), "features": _host_features()}
     target = modules.machine(llvm.get_process_triple(), **processor, jit=True)
-    key = ("jit for cpu", program.text, processor, llvmlite.__version__, own_digest())
+    key = ("jit for cpu", program.text, processor, llvmlite.__version__)
     code = cached(key, lambda: target.emit_object(_optimised(program.text, target)))
     for name in program.jit.externals:
         if name.startswith("mtc_"):
@@ -67,7 +66,7 @@ def build_for_gpu(program: Program, wrapper: str, architecture: str) -> bytes:
         caller, _ = nvrtc.compile_source(wrapper + forwarded, flags, architecture)
         return link(architecture, body, caller)
 
-    tools = llvmlite.__version__, nvrtc.toolchain().require(), own_digest()
+    tools = llvmlite.__version__, nvrtc.toolchain().require()
     return cached(("jit for gpu", program.text, wrapper, architecture, tools), build)
 
 

@@ -1,4 +1,4 @@
-// Vector types, with the sizes and alignments that they have on a GPU.
+// Vector types and the like, with the sizes and alignments that they have on a GPU.
 #pragma once
 
 #define MTC_VECTOR_TYPES(name, T)                                                   \
@@ -30,3 +30,6 @@ struct dim3 {
   constexpr dim3(uint3 size) : x(size.x), y(size.y), z(size.z) {}
   constexpr operator uint3() const { return {x, y, z}; }
 };
+
+struct cudaExtent { size_t width, height, depth; };
+struct cudaPitchedPtr { void* ptr; size_t pitch, xsize, ysize; };
