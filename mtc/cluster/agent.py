@@ -52,7 +52,9 @@ async def serve(folder: RunFolder, job: int) -> str:
     """Work for the driver until it is gone. Returns why this node ended."""
     if not folder.credentials.exists():
         return "the run that submitted this job is over"
-    address = json.loads(folder.ticket.read_text())["address"]
+    ticket = json.loads(folder.ticket.read_text())
+    address = ticket["address"]
+    servers.prepare_process(ticket["node_timeout"])
     # Dask makes a folder for what it spills, which here is nothing, and a kill would leave it.
     with tempfile.TemporaryDirectory(prefix="mtc-dask-") as scratch:
         worker = servers.Worker(
@@ -86,7 +88,6 @@ async def serve(folder: RunFolder, job: int) -> str:
 
 
 def main() -> None:
-    servers.prepare_process()
     folder, job = RunFolder(Path(sys.argv[1])), int(sys.argv[2])
     why = asyncio.new_event_loop().run_until_complete(serve(folder, job))
     print(f"mtc: the node on {socket.gethostname()} ends: {why}", flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import subprocess
 import textwrap
@@ -17,6 +18,11 @@ from mtc.model.errors import SiteError
 
 State = Literal["queued", "running", "ended"]
 
+_ASKING = ("squeue", "qstat", "bjobs")
+# How they fail for a job that has ended. They still list the others.
+_GONE = re.compile("Invalid job id|Unknown Job Id|Job has finished|> is not found")
+_SUSPENDED = re.compile(r"\b[PSU]SUSP\b")  # Parsl takes these states of LSF's for cancelled.
+
 
 class _Shell(ClusterProvider):
     """Stands between a Parsl provider and the commands that it runs."""
@@ -30,11 +36,19 @@ class _Shell(ClusterProvider):
         # Parsl prefers sacct, which can lag behind sbatch; a job missing there counts as ended.
         if self.rehearsing or command == "sacct -X":
             return 1, "", ""
+        if command.startswith(_ASKING):
+            return 0, self._ask(command, timeout), ""
         code, out, err = super().execute_wait(command, timeout)
-        if code and command.startswith("squeue") and "Invalid job id" in err:
-            return 0, "", ""  # It ended so long ago that Slurm has forgotten it.
         self.complaint = f"{out}\n{err}".strip()
         return code, out, err
+
+    def _ask(self, command: str, timeout: float | None) -> str:
+        """After a failure, some providers take every job for ended, and the rest for unchanged."""
+        # With -x, qstat fails wherever PBS keeps no history, as by default.
+        code, out, err = super().execute_wait(command.replace("qstat -x ", "qstat "), timeout)
+        if code and not _GONE.search(err):
+            raise SiteError(err.strip() or f"{command.split()[0]} exited with code {code}")
+        return _SUSPENDED.sub("PEND", out)
 
 
 class BatchSystem:
@@ -83,7 +97,7 @@ class BatchSystem:
         try:
             statuses = self._provider.status(ids)
         except Exception as error:
-            raise SiteError(f"the state of jobs {ids} is not to be had: {error}") from error
+            raise SiteError(f"the batch system doesn't say how the jobs are: {error}") from error
         return [
             "ended" if s.terminal else "running" if s.state == JobState.RUNNING else "queued"
             for s in statuses

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from mtc.cluster import preflight
 from mtc.cluster.batch import BatchSystem
+from mtc.cluster.environment import submitting
 from mtc.cluster.folder import RunFolder
 from mtc.cluster.site import Site
 from mtc.model.errors import SiteError
@@ -46,7 +47,7 @@ def _check_job(site: Site) -> None:
         if not (site.submits and site.scheduler == "slurm"):
             return
         (program, script), _ = system.rehearse(1, *folder.pilot(site, 1))
-        with contextlib.suppress(FileNotFoundError):  # Another check has said so.
+        with submitting(site), contextlib.suppress(FileNotFoundError):  # Another check says so.
             trial = subprocess.run([program, "--test-only", script], capture_output=True, text=True)
             if trial.returncode:
                 raise SiteError(f"sbatch would reject the job: {trial.stderr.strip()}")

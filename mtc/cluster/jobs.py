@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import contextlib
 import math
 import time
 from collections.abc import Callable, Collection
@@ -84,7 +83,11 @@ class Jobs:
         unseen = {job: job_id for job, job_id in self._ids.items() if job not in with_nodes}
         if not unseen or self._closing:
             return
-        with contextlib.suppress(SiteError):  # A busy batch system is asked again later.
-            for job, state in zip(unseen, self._system.states([*unseen.values()]), strict=True):
-                if state != "queued":
-                    self._tell(notes.JobEnded(job) if state == "ended" else notes.JobRunning(job))
+        try:
+            states = self._system.states([*unseen.values()])
+        except SiteError as error:
+            self._tell(notes.Remark(f"{error}. It will be asked again"))
+            return
+        for job, state in zip(unseen, states, strict=True):
+            if state != "queued":
+                self._tell(notes.JobEnded(job) if state == "ended" else notes.JobRunning(job))

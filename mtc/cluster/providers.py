@@ -131,6 +131,7 @@ def _launcher(site: Site) -> Any:
         # One task with all of the node's cores, which goes on when another node fails.
         own = f"--nodes={site.nodes_per_job} --ntasks-per-node=1 --cpu-bind=none"
         own += " --no-kill --kill-on-bad-exit=0 --wait=0"
+        own += " --export=ALL"  # A job's --export=NONE would leave its steps without even a PATH.
         if site.allocation:
             own += " --overlap"  # The driver may itself be a step of the job.
         return launchers.SrunLauncher(debug=False, overrides=f"{own} {options}")

@@ -38,7 +38,8 @@ async def serve(charter: Charter) -> None:
     except RuntimeError as error:
         why = error.__cause__ or error
         raise SiteError(f"the driver can't listen at {charter.host}:{site.port}: {why}") from None
-    folder.ticket.write_text(json.dumps({"address": scheduler.address}))
+    ticket = {"address": scheduler.address, "node_timeout": site.node_timeout}
+    folder.ticket.write_text(json.dumps(ticket))
 
     connection = security.get_connection_args("client")
     placement = Placement(site, charter.demand)
@@ -73,7 +74,7 @@ async def _until_dismissed(driver: int, jobs: Jobs) -> None:
 
 def main() -> None:
     charter: Charter = pickle.load(sys.stdin.buffer)
-    servers.prepare_process()
+    servers.prepare_process(charter.site.node_timeout)
     code = 0
     try:
         asyncio.new_event_loop().run_until_complete(serve(charter))

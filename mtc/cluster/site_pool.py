@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from mtc.cluster import notes, preflight
 from mtc.cluster.durations import format_duration
+from mtc.cluster.environment import job_environment
 from mtc.cluster.folder import RunFolder
 from mtc.cluster.notes import Charter, Demand, Frames
 from mtc.cluster.pool import TICK, ClusterPool, Node, log
@@ -23,25 +24,6 @@ from mtc.model.messages import Crashed, Draining, Order, PoolEvent, Reply
 from mtc.model.records import Backlog
 
 _CLOSE_SECONDS = 3.0
-_OF_THIS_MACHINE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_NOT_OF_A_JOB = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
-# A step would take only one task's share of each node.
-_OF_ONE_TASK = ("_CPUS_PER_TASK", "_GPUS_PER_TASK", "_TRES_PER_TASK", "_GPU_BIND", "_TRES_BIND")
-
-
-def job_environment(site: Site) -> dict[str, str]:
-    """The environment in which jobs are submitted, and which most batch systems pass on."""
-    if site.submits:
-        # A job that is submitted from inside another must not inherit that one's shape.
-        dropped = (*_OF_THIS_MACHINE, *(["SLURM_"] if "SLURM_JOB_ID" in os.environ else []))
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(dropped) or name.startswith(_NOT_OF_A_JOB)
-        }
-    kept = {name: value for name, value in os.environ.items() if not name.endswith(_OF_ONE_TASK)}
-    # Parsl's launcher makes a file name of the job's name, unquoted.
-    return kept | {"SLURM_JOB_NAME": "mtc"} if site.allocation else kept
 
 
 class SitePool(ClusterPool):
@@ -166,18 +148,21 @@ class SitePool(ClusterPool):
 
     def _add(self, note: notes.NodeUp) -> None:
         if not self._scaler.welcomes(note.job):
-            return  # It ends with its job.
-        if self._site.submits and not self._fits(note.job, note):
+            if note.job not in self._scaler.jobs:  # sbatch can time out, yet have queued it.
+                self._tell(notes.EndJob(note.job))
+            return
+        if self._site.submits and not self._fits(note):
             return
         counts = collections.Counter(str(device.kind) for device in note.devices)
         self._scaler.joined(note.job, note.name, counts, note.age, time.monotonic())
         super()._add(note)
 
-    def _fits(self, job: int, note: notes.NodeUp) -> bool:
+    def _fits(self, note: notes.NodeUp) -> bool:
         """Calls were promised GPUs, or not, before the first node came."""
         gpus = [device for device in note.devices if device.kind == "gpu"]
         if "gpu" in self.kinds and not gpus:
-            self._scaler.unfit(job, f"{note.name} shows no GPU, though the job asked for some")
+            why = f"{note.name} shows no GPU, though the job asked for some"
+            self._scaler.unfit(note.job, why)
             return False
         if gpus and "gpu" not in self.kinds:
             # On a shared node, they may be another job's.

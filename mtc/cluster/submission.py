@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mtc.cluster import preflight
 from mtc.cluster.batch import BatchSystem
+from mtc.cluster.environment import submitting
 from mtc.cluster.folder import RunFolder, python_of, setup_lines
 from mtc.cluster.site import Site
-from mtc.cluster.site_pool import job_environment
 from mtc.model.errors import SiteError
 
 
@@ -38,7 +37,7 @@ class Submission:
         """Returns the job's id."""
         preflight.check_program(self.site)
         folder = RunFolder.create(self.site)
-        with _environment(job_environment(self.site)):
+        with submitting(self.site):
             return BatchSystem(self.site, folder, spread=False).submit(1, *self._write(folder))
 
     def preview(self) -> str:
@@ -83,13 +82,3 @@ class Submission:
         options = [f"{flag}={path}" for flag, path in self.options.items()]
         start = [python_of(self.site), "-P", "-m", "mtc", name, f"--site={site}"]
         return shlex.join([*start, *options, *more, "--", str(self.script), *self.arguments])
-
-
-@contextlib.contextmanager
-def _environment(wanted: dict[str, str]) -> Iterator[None]:
-    """Parsl's commands take the environment of this process."""
-    hidden = {name: os.environ.pop(name) for name in os.environ.keys() - wanted.keys()}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
+import mtc
 from mtc import SiteError
 from mtc.cluster import preflight
 from mtc.cluster.batch import BatchSystem
 from mtc.cluster.folder import RunFolder
 from mtc.cluster.site import load_site
-from tests.scripts import write_script
+from tests.scripts import eventually, write_script
 
 SHAPE = {"nodes_per_job": 2, "cpus_per_node": 8, "gpus_per_node": 4, "walltime": "1h30m"}
 NAMES = {"partition": "gpu", "account": "m1234"}
@@ -128,12 +129,68 @@ def test_a_refusal_is_passed_on_in_the_batch_systems_words(name, program, progra
         BatchSystem(site, RunFolder.create(site)).submit(1, "", "true")
 
 
-def test_a_job_that_slurm_has_forgotten_has_ended(programs):
-    programs("sbatch", "echo 'Submitted batch job 7'")
-    programs("squeue", "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1")
-    site = load_site("slurm")
-    system = BatchSystem(site, RunFolder.create(site))
-    assert system.states([system.submit(1, "", "true")]) == ["ended"]
+SUBMITTED = {
+    "sbatch": "Submitted batch job 7",
+    "qsub": "7.server",
+    "bsub": "Job <7> is submitted to default queue <normal>.",
+}
+# Without a history, PBS refuses -x. Its JSON has no "Jobs" if it lists none.
+QSTAT = """[ $1 = -x ] && echo 'qstat: PBS is not configured to maintain job history' >&2 && exit 1
+echo '{"pbs_version": "20.0.1"}'; echo 'qstat: %s' >&2; exit 153"""
+
+
+@pytest.fixture
+def state_after(programs, site_file):
+    def state(scheduler, asking, answer):
+        site = load_site(site_file(scheduler=scheduler, walltime="1h"))
+        programs(site.system.program, f"echo '{SUBMITTED[site.system.program]}'")
+        programs(asking, answer)
+        system = BatchSystem(site, RunFolder.create(site))
+        return system.states([system.submit(1, "", "true")])[0]
+
+    return state
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "asking", "answer"),
+    [
+        ("slurm", "squeue", "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"),
+        ("pbspro", "qstat", QSTAT % "Unknown Job Id 7.server"),
+        ("pbspro", "qstat", QSTAT % "7.server Job has finished, use -x or -H"),
+        ("lsf", "bjobs", "echo 'Job <7> is not found' >&2; exit 255"),
+    ],
+    ids=["slurm", "pbs", "pbs with a history", "lsf"],
+)
+def test_a_job_that_is_no_longer_listed_has_ended(state_after, scheduler, asking, answer):
+    assert state_after(scheduler, asking, answer) == "ended"
+
+
+def test_a_job_that_lsf_holds_back_is_still_queued(state_after):
+    assert state_after("lsf", "bjobs", "echo '7 PSUSP'") == "queued"
+
+
+@pytest.mark.parametrize(("scheduler", "asking"), [("slurm", "squeue"), ("torque", "qstat")])
+def test_a_batch_system_that_is_down_ends_no_job(state_after, scheduler, asking):
+    with pytest.raises(SiteError, match="cannot connect to server"):
+        state_after(scheduler, asking, "echo 'cannot connect to server' >&2; exit 1")
+
+
+def test_a_job_that_starts_though_its_submission_failed_is_let_go(programs, site_file, tmp_path):
+    start = 'SLURM_JOB_NAME=$$ bash "$1" >/dev/null 2>&1 </dev/null &'
+    programs("srun", '"${@: -2}"')
+    programs("squeue", "echo '7 R'")
+    programs("scancel", "")
+    programs(
+        "sbatch",
+        f"{start}\nmkdir {tmp_path}/first 2>/dev/null && exec echo '{SUBMITTED['sbatch']}'\n"
+        "echo 'Socket timed out on send/recv operation' >&2; exit 1",
+    )
+    shape = {"min_jobs": 2, "max_jobs": 2, "cpus_per_node": 1, "gpus_per_node": 0}
+    site = site_file(extends="slurm", address="127.0.0.1", job_dir=str(tmp_path), **shape)
+    with mtc.Engine(site):
+        (log,) = eventually(lambda: list(tmp_path.glob("mtc-*/job-2.log")))
+        eventually(lambda: "the driver let it go" in log.read_text(), 60)
+        assert mtc.task(abs)(-1).result(60) == 1
 
 
 def test_a_job_that_could_not_be_cancelled_is_not_forgotten(programs):

@@ -14,7 +14,7 @@ import pytest
 import mtc
 from mtc.cluster import open_pool
 from tests.cluster.workloads import has_ended, held, holders
-from tests.scripts import eventually, write_script
+from tests.scripts import eventually, run_script, write_script
 
 SQUARES = [n * n for n in range(12)]
 
@@ -56,6 +56,26 @@ def test_work_drains_before_the_walltime_and_no_call_runs_twice(site_file, tmp_p
         while calls[-2].result() == calls[0].result():
             calls.append(note(len(calls)))
     assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(len(calls)))
+
+
+def test_dasks_settings_are_mtcs_own_and_its_sockets_outwait_node_timeout(tmp_path):
+    script = """
+        import asyncio, socket
+        from distributed.comm import connect, listen
+        from mtc.cluster import servers
+
+        async def main():
+            async with listen("tcp://127.0.0.1", lambda comm: comm.close()) as listener:
+                comm = await connect(listener.contact_address)
+                print(comm.stream.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT))
+                comm.abort()
+
+        servers.prepare_process(node_timeout=600)
+        asyncio.run(main())
+        print(servers.dask.config.get("distributed.worker.preload"))
+    """
+    output, _ = run_script(tmp_path, script, DASK_DISTRIBUTED__WORKER__PRELOAD="['theirs']")
+    assert output.split() == ["1200000", "[]"]
 
 
 def test_the_run_fails_plainly_and_nodes_end_if_the_hub_is_killed(site_file, tmp_path):

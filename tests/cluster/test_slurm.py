@@ -1,6 +1,7 @@
 """Pilot jobs on a real Slurm."""
 
 import os
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -84,6 +85,27 @@ def test_neither_scancel_nor_the_time_limit_costs_a_retry(slurm, slurm_site, tmp
     eventually(lambda: "COMPLETING" not in slurm.history().values(), 60)
     assert (slurm.history()[first], slurm.history()[second]) == ("CANCELLED", "TIMEOUT")
     assert engine.report().failed == 0
+
+
+def test_slurms_variables_neither_overrule_the_site_nor_hide_its_jobs(
+    slurm, slurm_site, monkeypatch
+):
+    for name in ("SBATCH_PARTITION", "SQUEUE_PARTITION", "SCANCEL_PARTITION"):
+        monkeypatch.setenv(name, "elsewhere")
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "1")
+    # There is room for one of these jobs, so only scancel ends the other.
+    shape = {"nodes_per_job": 2, "cpus_per_node": 2, "min_jobs": 2, "max_jobs": 2}
+    with mtc.Engine(slurm_site(partition="debug", setup=["sleep 1"], **shape)):
+        whereabouts(0).result()
+        assert slurm.run("squeue", "--noheader", "--format=%l").split() == ["30:00"] * 2
+    eventually(lambda: not slurm.jobs())
+
+
+def test_a_job_that_is_given_no_environment_still_starts_its_nodes(slurm_site):
+    source = shlex.quote(str(Path(mtc.__file__).parents[1]))
+    site = slurm_site(directives=["--export=NONE"], setup=[f"export PYTHONPATH={source}"])
+    with mtc.Engine(site):
+        assert whereabouts(0).result()[1] in ("n1", "n2")
 
 
 def test_a_rejected_job_ends_the_run_with_slurms_words(slurm, slurm_site):
