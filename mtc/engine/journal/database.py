@@ -72,6 +72,8 @@ class Database:
                 check_same_thread=False,
             )
             undo.callback(self._connection.close)
+            # Damaged text is for the checksum to find.
+            self._connection.text_factory = lambda text: text.decode(errors="replace")
             self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             self._begin_run()
             undo.pop_all()
@@ -160,11 +162,9 @@ class Database:
 
 _CHECK_THE_PATH = "Check that it is a file in a folder that you may write to."
 _MAKE_ROOM = "Make room on its disk and run the script again: what it holds already is safe."
-_NO_LOCKS = "Its file system has no locks: choose a file on another."
 _SYSTEM_REMEDIES = {
     errno.EAGAIN: "Another run is using it: wait for that one, or choose another file.",
-    errno.ENOLCK: _NO_LOCKS,
-    errno.ENOSYS: _NO_LOCKS,
+    errno.ENOLCK: "Its file system has no locks: choose a file on another, such as scratch.",
     errno.ENOSPC: _MAKE_ROOM,
     errno.EDQUOT: _MAKE_ROOM,
 }

@@ -91,7 +91,7 @@ class Files:
         size, _, changed = known
         if (cached := self._digests.get(path)) and cached[0] == known:
             return cached[1]
-        if os.path.realpath(path) == self._journal:  # Closing it would drop SQLite's lock.
+        if os.path.realpath(path) == self._journal:  # It changes with every run.
             return "journal"
         if size > MOST_HASHED_BYTES:
             return "large {} {} {}".format(*known)

@@ -30,7 +30,9 @@ def lock(file: io.FileIO) -> None:
             else:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return
-        except BlockingIOError:
+        except (BlockingIOError, PermissionError):  # POSIX allows either.
             if time.monotonic() > deadline:
                 raise BlockingIOError(errno.EAGAIN, "it is locked") from None
             time.sleep(_RETRY_SECONDS)
+        except OSError as error:  # Lustre, NFS and Cray's DVS each have their own number for it.
+            raise OSError(errno.ENOLCK, error.strerror) from error

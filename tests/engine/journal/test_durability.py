@@ -1,12 +1,17 @@
 """The file itself: kills, full disks, rival writers, damage and formats."""
 
 import contextlib
+import errno
+import fcntl
 import json
 import operator
+import os
 import random
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -16,7 +21,7 @@ import pytest
 import mtc
 from mtc.engine.journal.database import Database
 from mtc.engine.journal.records import decode
-from tests.scripts import eventually, run_script, start_script
+from tests.scripts import eventually, run_script, start_script, write_script
 
 FORMAT_1 = Path(__file__).with_name("format-1.journal")
 negate = mtc.task(operator.neg)
@@ -95,23 +100,48 @@ def test_a_kill_in_the_middle_of_a_large_value_loses_only_that(folder):
     assert journal.stat().st_size < 110 << 20
 
 
-def test_a_full_disk_ends_the_run_clearly_and_spoils_nothing(folder):
-    script = """
-        import os, resource, time, mtc
+FILLING = """
+    import os, resource, time, mtc
 
-        if limit := int(os.environ["LIMIT"]):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-        make = mtc.task(lambda n: bytes([n]) * 20_000)
-        with mtc.Engine(gpus=0, cpus=1, journal="run.journal") as engine:
-            make.map(range(10)).result()
-            time.sleep(1)
-            assert make.map(range(10, 200)).result()[-1] == bytes([199]) * 20_000
-        print(engine.report().restored >= 10)
-    """
-    _, errors = run_script(folder, script, 1, LIMIT="1000000")
-    assert "JournalError: The journal run.journal can't be written" in errors
+    if limit := int(os.environ.get("LIMIT", 0)):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    make = mtc.task(lambda n: bytes([n]) * 20_000)
+    with mtc.Engine(gpus=0, cpus=1, journal="disk/run.journal") as engine:
+        make.map(range(10)).result()
+        time.sleep(1)
+        assert make.map(range(10, 200)).result()[-1] == bytes([199]) * 20_000
+    print(engine.report().restored >= 10)
+"""
+
+# It overflows, is run again with no room at all, and is finished once there is room.
+ON_A_SMALL_DISK = """
+mkdir disk
+mount -t tmpfs -o size=1m none disk
+"$@"
+cat /dev/zero >disk/filler
+"$@"
+mount -o remount,size=20m disk
+"$@"
+"""
+
+
+def test_a_quota_ends_the_run_clearly_and_spoils_nothing(folder):
+    _, errors = run_script(folder, FILLING, 1, LIMIT="1000000")
+    assert "JournalError: The journal disk/run.journal can't be written" in errors
     assert "Make room" in errors
-    assert run_script(folder, script, LIMIT="0")[0] == "True\n"
+    assert run_script(folder, FILLING)[0] == "True\n"
+
+
+def test_a_full_disk_ends_the_run_clearly_and_spoils_nothing(folder):
+    private = ["unshare", "--user", "--map-root-user", "--mount"]
+    mounting = [*private, "mount", "-t", "tmpfs", "none", folder]
+    if not shutil.which("unshare") or subprocess.run(mounting, capture_output=True).returncode:
+        pytest.skip("mount namespaces are not allowed here")
+    script = [sys.executable, write_script(folder, FILLING)]
+    command = [*private, "sh", "-c", ON_A_SMALL_DISK, "-", *script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "True\n", done.stderr
+    assert done.stderr.count("database or disk is full. Make room") == 2
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(run):
@@ -120,6 +150,20 @@ def test_a_second_writer_is_refused_while_the_first_lives(run):
             mtc.Engine(gpus=0, cpus=1, journal="run.journal").start()
         negate(1).result()
     assert run(lambda: negate(1)) == (-1, 1)
+
+
+@pytest.mark.parametrize(
+    ("number", "remedy"),
+    [(errno.EACCES, "Another run"), (errno.ENOSYS, "no locks"), (524, "no locks")],
+)
+def test_each_way_of_refusing_a_lock_has_its_remedy(monkeypatch, number, remedy):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with pytest.raises(mtc.JournalError, match=remedy):
+        Database(Path("run.journal"))
 
 
 def test_the_lock_survives_a_script_that_reads_its_own_journal(folder):
@@ -224,13 +268,14 @@ def test_a_folder_is_refused(run):
         run(lambda: negate(1))
 
 
-def test_a_damaged_value_is_computed_again(run, capfd):
+@pytest.mark.parametrize(("old", "new"), [(b"genuine", b"damaged"), (b'"parts"', b'"p\xffrts"')])
+def test_a_damaged_record_is_computed_again(run, capfd, old, new):
     def workflow():
         return mtc.task(operator.mul)(b"genuine", 3)
 
     run(workflow)
     journal = Path("run.journal")
-    journal.write_bytes(journal.read_bytes().replace(b"genuine", b"damaged", 1))
+    journal.write_bytes(journal.read_bytes().replace(old, new, 1))
     assert run(workflow) == (b"genuine" * 3, 0)
     assert "is damaged" in capfd.readouterr().err
     assert run(workflow) == (b"genuine" * 3, 1)
