@@ -19,7 +19,7 @@ from mtc.model.task import Task
 from mtc.model.values import Outputs
 from mtc.scheduler.events import Settings, Submitted
 from mtc.scheduler.scheduler import Scheduler
-from tests.benchmarks import peers
+from tests.benchmarks import peers, variants
 from tests.benchmarks.harness import Row, agree, rate, timed
 from tests.benchmarks.workloads import TINY, tiny
 
@@ -67,6 +67,11 @@ def map_row(calls=60_000):
     ours, values = speed(two_nodes())
     assert values == expected
     return Row("A map of 100 µs calls over two nodes", ours, "calls/s", "one machine", theirs, 0.85)
+
+
+def corner_rows():
+    plain = variants.speeds(mtc.Engine(cpus=2, gpus=0, progress=False))
+    return variants.compared("over two nodes", variants.speeds(two_nodes()), "one machine", plain)
 
 
 class Simulation:
@@ -158,4 +163,5 @@ def simulated_rows(sizes=(1024, 2048, 4096, 8192)):
 def rows():
     yield kernel_row()
     yield map_row()
+    yield from corner_rows()
     yield from simulated_rows()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import mtc
-from tests.benchmarks import functions, workloads
+from tests.benchmarks import functions, variants, workloads
 from tests.benchmarks.harness import Row, agree, has_gpu, rate, timed
 
 MILLION = 1_000_000
@@ -78,6 +78,7 @@ def rows():
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, f"{number}.journal") for number in itertools.count())
         yield from python_rows(paths)
+        yield from corner_rows(next(paths))
         if has_gpu():
             yield from gpu_rows(paths)
 
@@ -98,6 +99,15 @@ def python_rows(paths):
     seconds = resuming(python_chain, next(paths), **cpus)
     yield Row("Resuming a finished chain", seconds / LINKS * 1e6, "µs a link")
     yield Row("Resuming a value of 1.2 GB", resuming(huge_value, next(paths), 1, **cpus), "s")
+
+
+def corner_rows(path):
+    """Up to 256 MB of writing may still be under way when the clock stops."""
+    engines = [mtc.Engine(journal=each, progress=False) for each in (None, path, path)]
+    plain, recorded, resumed = map(variants.speeds, engines)
+    assert not engines[-1].report().executions
+    yield from variants.compared("with a journal", recorded, "without", plain)
+    yield from variants.compared("resumed", resumed, "computed", plain)
 
 
 def gpu_rows(paths):

@@ -22,7 +22,8 @@ from mtc.engine.journal.records import Encoded
 from mtc.model.errors import JournalError
 
 FORMAT = 1
-PIECE_BYTES = 1 << 24  # SQLite takes at most 10**9 bytes in one value.
+PIECE_BYTES = 1 << 20  # SQLite copies each value whole, which is quick while it stays in cache.
+_PAGE_BYTES = 1 << 14  # SQLite makes a system call for each page.
 _APPLICATION = int.from_bytes(b"mtcj")
 
 _SCHEMA = f"""
@@ -75,6 +76,7 @@ class Database:
             # Damaged text is for the checksum to find.
             self._connection.text_factory = lambda text: text.decode(errors="replace")
             self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            self._connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Of a new file.
             self._begin_run()
             undo.pop_all()
         _open.add(self)
@@ -144,15 +146,18 @@ class Database:
             execute = self._connection.execute
             row = execute("SELECT * FROM records WHERE id = ?", [number]).fetchone()
             _, _, nbytes, expected, *fields = row
-            data = bytearray()
-            for (piece,) in execute(
-                "SELECT data FROM pieces WHERE record = ? ORDER BY start", [number]
-            ):
-                data += piece
-        encoded = Encoded._make([*fields, [np.frombuffer(data, np.uint8)]])
-        checksum = _checksum(encoded)
-        checksum.update(data)
-        return encoded if (len(data), checksum.digest()) == (nbytes, expected) else None
+            pieces = "FROM pieces WHERE record = ?"
+            (stored,) = execute(f"SELECT total(length(data)) {pieces}", [number]).fetchone()
+            if stored != nbytes:
+                return None
+            data, end = np.empty(nbytes, np.uint8), 0
+            encoded = Encoded._make([*fields, [data]])
+            checksum = _checksum(encoded)
+            for (piece,) in execute(f"SELECT data {pieces} ORDER BY start", [number]):
+                checksum.update(piece)
+                data.data[end : end + len(piece)] = piece
+                end += len(piece)
+        return encoded if checksum.digest() == expected else None
 
     def close(self) -> None:
         with self._lock, self._explained("closed"), self._locked:
@@ -186,18 +191,19 @@ def _checksum(encoded: Encoded) -> xxhash.xxh3_128:
     return xxhash.xxh3_128(encoded.code + encoded.calls + encoded.keys + encoded.layout.encode())
 
 
-def _pieces(parts: Iterable[np.ndarray]) -> Iterator[bytearray]:
-    piece = bytearray()
+def _pieces(parts: Iterable[np.ndarray]) -> Iterator[bytearray | memoryview]:
+    """Small parts are joined, and large ones cut up without a copy."""
+    joined = bytearray()
     for part in parts:
-        while len(part):
-            room = PIECE_BYTES - len(piece)
-            piece += part[:room].data
-            part = part[room:]
-            if len(piece) == PIECE_BYTES:
-                yield piece
-                piece = bytearray()
-    if piece:
-        yield piece
+        if joined and len(joined) + len(part) > PIECE_BYTES:
+            yield joined
+            joined = bytearray()
+        if len(part) > PIECE_BYTES // 2 and not joined:
+            yield from (part[at : at + PIECE_BYTES].data for at in range(0, len(part), PIECE_BYTES))
+        else:
+            joined += part.data
+    if joined:
+        yield joined
 
 
 def _abandon_in_child() -> None:

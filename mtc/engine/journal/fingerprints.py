@@ -61,6 +61,30 @@ def fingerprint(value: Any) -> bytes:
     return Walk({}).result(value).digest
 
 
+def is_plain_array(packed: Packed) -> bool:
+    """Whether it is an array without objects in it, which can name no file."""
+    return packed.is_array and type(packed.data) is bytes and b"frombuffer" in packed.data[:64]
+
+
+def small_array_fingerprint(packed: Packed) -> Fingerprint | None:
+    """What a `Walk` would give, in a third of the time. None for any other value."""
+    if packed.buffers or not is_plain_array(packed):
+        return None
+    try:
+        array = pickle.loads(packed.data)  # type: ignore[arg-type]
+    except Exception:  # Its dtype's metadata may hold anything.
+        return None
+    head = _array_head(dtype_name(array.dtype), array.shape)
+    inner = _sealed(head + marshal.dumps(_hashed(raw_bytes(array)), _MARSHAL))
+    outer = _sealed(marshal.dumps("packed", _MARSHAL) + marshal.dumps(inner, _MARSHAL))
+    return Fingerprint(_hashed(outer), frozenset(), False)
+
+
+@functools.lru_cache(4096)
+def _array_head(dtype: bytes, shape: tuple[int, ...]) -> bytes:
+    return b"".join(map(Walk({})._digest, ["array", True, dtype, shape]))
+
+
 class Walk:
     """One pass over an object and all that it refers to.
 
@@ -77,7 +101,7 @@ class Walk:
         self._seen: dict[int, tuple[bytes, Any]] = {}
 
     def result(self, value: Any) -> Fingerprint:
-        digest = xxhash.xxh3_128_digest(self._digest(value))
+        digest = _hashed(self._digest(value))
         return Fingerprint(digest, frozenset(self._files), self._seeded)
 
     def _digest(self, value: Any) -> bytes:
@@ -93,25 +117,20 @@ class Walk:
         self._depth += 1
         self._in_code += is_code
         try:
-            digest = self._joined(self._parts(value))
+            digest = _sealed(b"".join([self._digest(part) for part in self._parts(value)]))
         finally:
             self._depth -= 1
             self._in_code -= is_code
         self._seen[id(value)] = digest, value
         return digest
 
-    def _joined(self, parts: Iterable[Any]) -> bytes:
-        return b"#" + xxhash.xxh3_128_digest(b"".join([self._digest(part) for part in parts]))
-
     def _parts(self, value: Any) -> Iterable[Any]:
         """A word for its kind, then whatever makes it what it is."""
         kind = type(value)
         if kind is list or kind is tuple:
             numbers = _NUMBERS.issuperset(map(type, value))
-            return [
-                kind.__name__,
-                *([marshal.dumps(value, _MARSHAL), 0] if numbers else [1, *value]),
-            ]
+            items = [marshal.dumps(value, _MARSHAL), 0] if numbers else [1, *value]
+            return [kind.__name__, *items]
         if kind is dict or kind is types.MappingProxyType:
             return ["dict", *value, *value.values()]  # Code can see the order, so it counts.
         if kind is Packed:
@@ -120,12 +139,8 @@ class Walk:
             data = value.tolist() if value.dtype.hasobject else _hashed(raw_bytes(value))
             return ["array", kind is np.ndarray, dtype_name(value.dtype), value.shape, data]
         if isinstance(value, set | frozenset):
-            return [
-                "set",
-                kind,
-                getattr(value, "__dict__", None),
-                *sorted(map(self._digest, value)),
-            ]
+            members = sorted(map(self._digest, value))
+            return ["set", kind, getattr(value, "__dict__", None), *members]
         if isinstance(value, PurePath):
             self._files.add(Mention(str(value), "captured" if self._in_code else "path"))
             return ["path", str(value)]
@@ -252,6 +267,10 @@ def dtype_name(dtype: np.dtype[Any]) -> bytes:
 
 def _hashed(data: Any) -> bytes:
     return xxhash.xxh3_128_digest(data)
+
+
+def _sealed(digests: bytes) -> bytes:
+    return b"#" + _hashed(digests)
 
 
 def _is_own_class(kind: type) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from mtc.engine.journal.archive import Archive
 from mtc.engine.journal.database import Database
 from mtc.engine.journal.files import ABSENT, Condition, Conditions, Files, Mention, Survey
+from mtc.engine.journal.fingerprints import is_plain_array
 from mtc.engine.journal.keys import Digests, Keys, text_mentions, values_of
 from mtc.engine.journal.records import Record
 from mtc.engine.journal.search import Search
@@ -27,6 +28,7 @@ from mtc.scheduler.events import Commit, LookedUp
 _LONG_STREAK = 16  # Links of a chain that miss in a row before the rest are taken to miss too.
 _SURVEY_SECONDS = 0.1
 _IDLE_SECONDS = 5.0  # Without a lookup, after which stored values are dropped from memory.
+_UNSURVEYED: Survey = {}
 
 
 def _is_kept(task: Task) -> bool:
@@ -164,7 +166,7 @@ class Journal:
         kinds = set(map(type, values.items))
         mentions = text_mentions(values.items, bare=False) if str in kinds else {}
         for row, item in enumerate(values.items if Packed in kinds else ()):
-            if type(item) is Packed and type(item.data) is bytes and b"pathlib" in item.data:
+            if _may_hold_paths(item):
                 mentions[row] = self._keys.fingerprint(item).files
         found = {}
         for row, some in mentions.items():
@@ -184,10 +186,14 @@ class Journal:
             self._database.close()
 
 
-_UNSURVEYED: Survey = {}
-
-
 def _may_name_files(column: Column) -> bool:
     values = column.values
     items = [values.value] if isinstance(values, Constant) else values
-    return isinstance(items, list) and not set(map(type, items)).isdisjoint((str, Packed))
+    kinds = set(map(type, items)) if isinstance(items, list) else set()
+    packed = (item for item in items if type(item) is Packed) if Packed in kinds else ()
+    return str in kinds or not all(map(is_plain_array, packed))
+
+
+def _may_hold_paths(item: Any) -> bool:
+    is_small = type(item) is Packed and type(item.data) is bytes
+    return is_small and not is_plain_array(item) and b"pathlib" in item.data

@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 from mtc.engine.journal.files import Mention, bare_file_names, may_name_file
-from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name
+from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name, small_array_fingerprint
 from mtc.model.arrays import Arrays, Snapshot, Snapshots, host_bytes, raw_bytes
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES, Blob
@@ -28,6 +28,7 @@ from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Objects, Values, take
 from mtc.node.legs import Known
 
 _SHORT_WORDS = 16  # Longer rows are hashed one by one.
+_SHORT_BYTES = 8 * _SHORT_WORDS
 _SALTS = mix(np.arange(1, 2 * _SHORT_WORDS + 1)).reshape(_SHORT_WORDS, 1, 2)
 _MOST_CACHED = 4096
 
@@ -78,8 +79,12 @@ def _words(digests: Iterable[bytes]) -> Array:
 
 
 @functools.lru_cache(_MOST_CACHED)
+def _digest_of(*description: Any) -> bytes:
+    return xxhash.xxh3_128_digest(ascii(description).encode())
+
+
 def _tag(*description: Any) -> Array:
-    return _words([xxhash.xxh3_128_digest(ascii(description).encode())])
+    return _words([_digest_of(*description)])
 
 
 def _numbers(kind: str, numbers: Array) -> Digests:
@@ -199,6 +204,8 @@ class Keys:
 
     def fingerprint(self, packed: Packed) -> Fingerprint:
         """Of the pickle alone, without what is attached to it."""
+        if found := small_array_fingerprint(packed):
+            return found
         walk = Walk(self.classes)
         return self._cached(packed.digest, lambda: walk.result(packed._replace(attached=())))
 
@@ -221,31 +228,37 @@ class Keys:
         addresses = ints(list(map(id, items)))
         _, firsts, positions = np.unique(addresses, return_index=True, return_inverse=True)
         unique: list[Snapshot] = take(items, firsts)
-        digests = Digests.blank(len(unique))
-        for size, rows in groups(ints([len(data) for _, data in unique])):
-            shapes, data = zip(*take(unique, rows), strict=True)
-            if size > 8 * _SHORT_WORDS:
-                words = _words(map(self._bytes, data))
+        shapes, contents = zip(*unique, strict=True)
+        words = np.empty((len(unique), 2), np.uint64)
+        for size, rows in _by_size(ints(list(map(len, contents)))):
+            data = take(contents, rows)
+            if size > _SHORT_BYTES:
+                words[rows] = _words(map(self._bytes, data))
             else:
-                words = _short_rows(np.frombuffer(b"".join(data), np.uint8), len(data))
-            digests.words[rows] = words + np.concatenate([_tag(shape) for shape in shapes])
-        return digests[positions]
+                words[rows] = _short_rows(np.frombuffer(b"".join(data), np.uint8), len(data))
+        return Digests(words + _words(map(_digest_of, shapes)))[positions]
 
     def _arrays(self, arrays: Arrays) -> Digests:
-        if arrays.kinds is not None:
-            digests = Digests.blank(len(arrays))
-            for _, rows in groups(arrays.kinds):
-                digests.put(rows, self._arrays(_of_one_shape(arrays[rows])))
-            return digests
-        count, each = len(arrays), arrays.nbytes // len(arrays)
-        if each <= 8 * _SHORT_WORDS:
-            words = _short_rows(host_bytes(arrays.data), count)
-        else:
-            data = arrays.data if each >= BLOB_BYTES else host_bytes(arrays.data).data
-            starts = range(0, count * each, each)
-            words = _words([self._bytes(data[start : start + each]) for start in starts])
+        count = len(arrays)
         typed = () if type(arrays) is Snapshots else (dtype_name(arrays.dtype),)
-        return Digests(words + _tag(*typed, tuple(map(int, arrays.shapes[0]))))
+        tags = _words(_digest_of(*typed, tuple(map(int, shape))) for shape in arrays.shapes)
+        if arrays.kinds is None and arrays.nbytes <= count * _SHORT_BYTES:
+            return Digests(_short_rows(host_bytes(arrays.data), count) + tags)
+        words, bounds = np.empty((count, 2), np.uint64), offsets(arrays.sizes)
+        for size, rows in _by_size(arrays.sizes):
+            if size > _SHORT_BYTES:
+                words[rows] = self._long_rows(arrays.data, bounds[:-1][rows], bounds[1:][rows])
+            else:
+                alike = arrays[rows]
+                words[rows] = _short_rows(host_bytes(alike.data), len(alike))
+        return Digests(words + (tags if arrays.kinds is None else tags[arrays.kinds]))
+
+    def _long_rows(self, data: Any, starts: Ints, stops: Ints) -> Array:
+        plain = host_bytes(data).data
+        return _words(
+            self._bytes((data if stop - start >= BLOB_BYTES else plain)[start:stop])
+            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+        )
 
     def _bytes(self, data: Any) -> bytes:
         if isinstance(data, Blob):
@@ -273,8 +286,9 @@ def _as_arrays(stack: Array) -> Arrays:
     return Arrays(stack.dtype, raw_bytes(stack), len(stack), [stack.shape[1:]])
 
 
-def _of_one_shape(arrays: Arrays) -> Arrays:
-    return type(arrays)(arrays.dtype, arrays.data, len(arrays), [arrays.shape(0)])
+def _by_size(sizes: Ints) -> Iterator[tuple[int, Rows]]:
+    """The rows of each short size, then all the long ones."""
+    return groups(np.minimum(sizes, _SHORT_BYTES + 1))
 
 
 def _atoms(items: Iterable[Any]) -> Digests:

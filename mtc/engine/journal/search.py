@@ -15,7 +15,7 @@ import numpy as np
 
 from mtc.engine.journal.archive import Archive, values_in
 from mtc.engine.journal.files import Files, may_name_file
-from mtc.engine.journal.fingerprints import renamings
+from mtc.engine.journal.fingerprints import is_plain_array, renamings
 from mtc.engine.journal.keys import Digests, Keys
 from mtc.engine.journal.records import Record, with_classes
 from mtc.engine.journal.shelf import Shelf
@@ -57,10 +57,8 @@ class Search:
         ]
         producers, consumers = edges_of(order.batches)
         sources = locate(self.ids, producers)
-        self._sources, self._targets = (
-            sources[sources >= 0],
-            locate(self.ids, consumers[sources >= 0]),
-        )
+        self._sources = sources[sources >= 0]
+        self._targets = locate(self.ids, consumers[sources >= 0])
         self._known = Known(order.imports, self.ids)
         self._states = np.zeros(len(self.ids), np.int8)
         if len(self.ids) > _MOST_SLOW and _is_slow(order):
@@ -165,17 +163,14 @@ class Search:
 
     def _check_files(self, record: Record, rows: Ints) -> tuple[Mask, Mask]:
         """The rows whose files are unchanged, and the others that there was time to check."""
-        holds, checked = np.ones((2, len(rows)), bool)
+        holds, checked = np.full((2, len(rows)), record.files is None)
         if record.files is not None:
-            holds[:] = checked[:] = False
             deadline = time.monotonic() + self._file_seconds
             for at, row in enumerate(rows.tolist()):
                 if self._file_states and time.monotonic() > deadline:
                     break
-                holds[at], checked[at] = (
-                    self._files.hold(record.files[row], self._file_states),
-                    True,
-                )
+                holds[at] = self._files.hold(record.files[row], self._file_states)
+                checked[at] = True
             self._file_seconds = deadline - time.monotonic()
         return holds, checked & ~holds
 
@@ -206,5 +201,10 @@ def _is_slow(order: Order) -> bool:
     lists = [column.values for batch in order.batches for column in batch.columns]
     lists += [values.items for _, values in order.imports if isinstance(values, Objects)]
     sample = [item for items in lists if isinstance(items, list) for item in items][::_STRIDE]
-    slow = (type(item) is Packed or (type(item) is str and may_name_file(item)) for item in sample)
-    return _STRIDE * sum(slow) > _MOST_SLOW
+    return _STRIDE * sum(map(_is_slow_item, sample)) > _MOST_SLOW
+
+
+def _is_slow_item(item: object) -> bool:
+    if type(item) is Packed:
+        return not is_plain_array(item)
+    return type(item) is str and may_name_file(item)

@@ -120,10 +120,8 @@ class Shelf:
         unique, group, wanted = np.unique(words, return_inverse=True, return_counts=True)
         firsts = index.sorted.searchsorted(unique)
         counts = index.sorted.searchsorted(unique, "right") - firsts
-        stored, owners = (
-            index.order[ranges(firsts, counts)],
-            np.repeat(np.arange(len(unique)), counts),
-        )
+        stored = index.order[ranges(firsts, counts)]
+        owners = np.repeat(np.arange(len(unique)), counts)
         free = ~self.used[stored]
         all_there = np.bincount(owners[free], minlength=len(unique)) == wanted
         complete = np.bincount(group[exact >= 0], minlength=len(unique)) == wanted

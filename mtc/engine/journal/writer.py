@@ -12,7 +12,8 @@ from mtc.model.errors import JournalError
 
 _PAUSE_SECONDS = 0.25  # Between transactions, while there is little to write.
 _MERGED_BYTES = 1 << 22
-_TRANSACTION_BYTES = 4 * PIECE_BYTES  # Of large values. Small ones never wait behind more.
+_LARGE_BYTES = 1 << 24  # A larger record may be spread over several transactions.
+_TRANSACTION_BYTES = 1 << 26  # Of large values. Small ones never wait behind more.
 _MOST_QUEUED_BYTES = 1 << 28
 
 
@@ -32,7 +33,7 @@ class Writer:
         """Waits if the disk is far behind. Raises if an earlier record couldn't be written."""
         nbytes = record.nbytes
         with self._changed:
-            large = nbytes > PIECE_BYTES
+            large = nbytes > _LARGE_BYTES
             self._changed.wait_for(lambda: self._error or self._has_room(large))
             if self._error:
                 raise self._error
@@ -82,7 +83,7 @@ class Writer:
         small: list[tuple[Iterator[bool], int]] = []
         for record, nbytes in _merged(queue):
             steps = self._database.writing(encode(record))
-            (self._large if nbytes > PIECE_BYTES else small).append((steps, nbytes))
+            (self._large if nbytes > _LARGE_BYTES else small).append((steps, nbytes))
         written, room = sum(nbytes for _, nbytes in small), _TRANSACTION_BYTES
         with self._database.transaction():
             for steps, _ in small:

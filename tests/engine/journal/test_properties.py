@@ -1,21 +1,25 @@
 """Keys, storage and the sharing out of stored calls, on generated inputs."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import mtc
 from mtc.engine.journal import Journal, fingerprint
-from mtc.engine.journal.database import Listed
+from mtc.engine.journal.database import PIECE_BYTES, Database, Listed
+from mtc.engine.journal.fingerprints import Walk, small_array_fingerprint
 from mtc.engine.journal.keys import Keys
-from mtc.engine.journal.records import Record, decode, encode
+from mtc.engine.journal.records import Encoded, Record, decode, encode
 from mtc.engine.journal.shelf import Shelf
 from mtc.model.arrays import Arrays, Snapshots
 from mtc.model.batch import Batch, Column, Constant
+from mtc.model.blobs import freeze
 from mtc.model.indexing import ints, mix
 from mtc.model.messages import JOURNAL, Order
 from mtc.model.packing import pack
@@ -89,6 +93,37 @@ def test_arrays_are_keyed_by_shape_and_contents_however_they_are_batched(rows):
         assert same_pattern(keys, snapshots)
     joined = Column(Snapshots.of_snapshots(np.dtype("f8"), snapshots))
     assert keys_of(joined[np.arange(len(rows))], len(rows)) == keys_of(Column(snapshots), len(rows))
+
+
+@seeded
+@given(arrays.arrays(arrays.scalar_dtypes() | st.just(np.dtype("i4,>f8")), shapes), st.booleans())
+def test_the_short_cut_for_small_arrays_changes_no_key(array, transposed):
+    packed = pack(array.T if transposed else array)
+    assert small_array_fingerprint(packed) in (None, Walk({}).result(packed))
+
+
+def test_plain_arrays_take_the_short_cut_and_arrays_of_paths_do_not():
+    assert small_array_fingerprint(pack(np.ones((2, 3))))
+    paths = pack(np.array([Path("a.txt")]))
+    assert ("a.txt", "path") in Keys().fingerprint(paths).files
+
+
+def test_the_keys_of_arrays_are_those_in_stored_journals():
+    rows = [np.arange(size, dtype="f4") for size in (0, 3, 32, 33, 200_000)]
+    snapshots = [(row.shape, freeze(row.view("u1"))) for row in rows]
+    joined = Arrays.of_snapshots(np.dtype("f4"), [(row.shape, row.tobytes()) for row in rows])
+    stores = snapshots, joined, list(map(pack, rows))
+    words = [word for store in stores for key in keys_of(Column(store), 5) for word in key]
+    assert sum(words) == 214811835946254306516
+
+
+@pytest.mark.parametrize("sizes", [[0], [5, PIECE_BYTES, 0, 7], [300_000] * 9, [2_500_000, 1] * 2])
+def test_parts_of_any_sizes_come_back_end_to_end(sizes):
+    parts = [np.frombuffer(np.random.default_rng(size).bytes(size), "u1") for size in sizes]
+    with contextlib.closing(Database(Path("run.journal"))) as database:
+        with database.transaction():
+            list(database.writing(Encoded(b"", False, b"", b"", "", parts)))
+        assert database.read(1).parts[0].tobytes() == b"".join(parts)
 
 
 def stored(count, section):
