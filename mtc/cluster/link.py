@@ -92,7 +92,8 @@ class Link:
     async def start(self, options: dict[str, Any]) -> tuple[list[Device], str | None]:
         """The node's devices, and what the user should know of those that it can't use."""
         answer = await first_of(self._ask("start", options=pickle.dumps(options)), self._watch())
-        await self._ping()
+        await self._ping()  # Learns its clock,
+        await self._ping()  # and tells it.
         return pickle.loads(answer)
 
     def post(self, frames: Frames) -> None:
@@ -131,8 +132,8 @@ class Link:
     async def _watch(self) -> None:
         interval = min(self._timeout / 6, _LONGEST_PING_INTERVAL)
         while True:
-            await self._ping()
             await asyncio.sleep(interval)
+            await self._ping()
 
     async def _ping(self) -> None:
         """See that the node answers, and tell it how far its clock is from ours."""

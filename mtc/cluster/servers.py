@@ -38,6 +38,7 @@ def prepare_process(node_timeout: float) -> None:
     patience = max(math.ceil(2 * node_timeout), _SHORTEST_TCP_TIMEOUT)
     dask.config.set({"distributed.comm.timeouts.tcp": min(patience, _LONGEST_TCP_TIMEOUT)})
     logging.getLogger("distributed").setLevel(logging.ERROR)
+    logging.getLogger("distributed.diskutils").disabled = True  # Its folder is gone on purpose.
     # Each node costs the hub four sockets, and each shared array costs a node two files.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 import ssl
 from pathlib import Path
+from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -42,10 +44,32 @@ def security(path: Path) -> Security:
         for role in ("client", "scheduler", "worker")
         for part in ("key", "cert")
     }
-    return Security(
+    return _Security(
         require_encryption=True,
         tls_ca_file=str(path),
         tls_min_version=ssl.TLSVersion.TLSv1_3,
         tls_max_version=None,
         **files,
     )
+
+
+class _Socket(ssl.SSLSocket):
+    def close(self) -> None:
+        """From OpenSSL 3.4 on, Python leaves a broken connection's error in the thread's queue,
+        where every other connection finds it and ends too (CPython's issue 148594)."""
+        super().close()
+        with contextlib.suppress(ssl.SSLError):  # Failing empties the queue.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("nonesuch")
+
+
+class _Security(Security):
+    def get_connection_args(self, role: str) -> dict[str, Any]:
+        return _with_our_sockets(super().get_connection_args(role))
+
+    def get_listen_args(self, role: str) -> dict[str, Any]:
+        return _with_our_sockets(super().get_listen_args(role))
+
+
+def _with_our_sockets(arguments: dict[str, Any]) -> dict[str, Any]:
+    arguments["ssl_context"].sslsocket_class = _Socket
+    return arguments
