@@ -66,8 +66,8 @@ class ClusterPool:
         self._greeted = False
         self._failure: SiteError | None = None
         self._hub_ready = False
-        # A socket's path may have about 100 characters.
-        parent = None if len(tempfile.gettempdir()) < 70 else "/tmp"
+        # A socket's path may have about 100 bytes.
+        parent = None if len(tempfile.gettempdirb()) < 70 else "/tmp"
         self._private = tempfile.mkdtemp(prefix="mtc-hub-", dir=parent)
         self._endpoint = f"ipc://{self._private}/hub"
         self._context = zmq.Context()

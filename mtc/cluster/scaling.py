@@ -67,10 +67,7 @@ class Scaler:
         self._site = site
         self._numbers = itertools.count(1)
         self._actions: list[Action] = []
-        self._devices = {
-            "cpu": site.cpus_per_node or 0,
-            "gpu": site.gpus_per_node or 0,
-        }  # A node's.
+        self._per_node = {"cpu": site.cpus_per_node or 0, "gpu": site.gpus_per_node or 0}
         self._accepted = self._proven = False  # Whether any job was, and any node joined.
         self._round = self._strikes = 0
         self._last_straw: Trouble | None = None
@@ -124,7 +121,8 @@ class Scaler:
         self.running(job, now)
         if self._site.walltime and not self._site.allocation:
             state.ends = min(state.ends, now + self._site.walltime - age)
-        self._devices = {kind: max(n, devices.get(kind, 0)) for kind, n in self._devices.items()}
+        for kind, count in devices.items():
+            self._per_node[kind] = max(self._per_node[kind], count)
         self._proven = True
         if self._waiting_since is not None:
             self._waiting_since = now  # See what this node can do before asking for more.
@@ -221,10 +219,10 @@ class Scaler:
         """How many jobs the waiting calls are worth."""
         if not backlog.kinds or self._waiting_since is None:
             return 0
-        if self._glut or not all(self._devices[kind] for kind in backlog.kinds):
+        if self._glut or not all(self._per_node[kind] for kind in backlog.kinds):
             return 1
         site = self._site
-        width = {kind: self._devices[kind] * site.nodes_per_job for kind in backlog.kinds}
+        width = {kind: self._per_node[kind] * site.nodes_per_job for kind in backlog.kinds}
         # Enough jobs to clear the backlog within grow_after, going by the calls measured so far.
         seconds = max(backlog.ready_seconds[kind] / width[kind] for kind in backlog.kinds)
         jobs = math.ceil(seconds / site.grow_after) if self._longest_order else 1

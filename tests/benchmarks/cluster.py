@@ -69,6 +69,16 @@ def map_row(calls=60_000):
     return Row("A map of 100 µs calls over two nodes", ours, "calls/s", "one machine", theirs, 0.85)
 
 
+def start_row():
+    def one_call(engine):
+        with engine:
+            return mtc.task(abs)(-1).result()
+
+    theirs, _ = timed(lambda: one_call(mtc.Engine(cpus=2, gpus=0, progress=False)))
+    ours, _ = timed(lambda: one_call(two_nodes()))
+    return Row("Starting two nodes, one call, and closing", ours, "s", "one machine", theirs)
+
+
 def corner_rows():
     plain = variants.speeds(mtc.Engine(cpus=2, gpus=0, progress=False))
     return variants.compared("over two nodes", variants.speeds(two_nodes()), "one machine", plain)
@@ -163,5 +173,6 @@ def simulated_rows(sizes=(1024, 2048, 4096, 8192)):
 def rows():
     yield kernel_row()
     yield map_row()
+    yield start_row()
     yield from corner_rows()
     yield from simulated_rows()
