@@ -15,7 +15,7 @@ from cupy.cuda import driver, nvtx, runtime
 from mtc import compiler
 from mtc.devices.backend import Launch, Loaded, Memory
 from mtc.devices.halves import URGENT, split_streams
-from mtc.devices.launching import launch_grid
+from mtc.devices.launching import LaunchQueue, launch_grid
 from mtc.devices.wrapper import sweeper, wrapper
 from mtc.model.arrays import Shape
 from mtc.model.indexing import Array, Ints
@@ -39,9 +39,9 @@ def _pool_size(nbytes: int) -> int:
 class GpuEvent:
     __slots__ = ("event",)
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: int) -> None:
         self.event = cupy.cuda.Event()
-        self.event.record(stream)
+        runtime.eventRecord(self.event.ptr, stream)
 
     def done(self) -> bool:
         status = runtime.eventQuery(self.event.ptr)
@@ -58,9 +58,15 @@ class GpuEvent:
 class GpuStream:
     def __init__(self, stream: Any, gpu: Gpu, urgent: Any = None) -> None:
         self.stream = stream
-        self.handle = stream.ptr
+        self.queue = LaunchQueue(stream)
         self.urgent: GpuStream = self if urgent is None else GpuStream(urgent, gpu)
         self._gpu = gpu
+
+    @property
+    def handle(self) -> int:
+        """For work that must come after all that was asked for so far."""
+        self.queue.flush()
+        return self.stream.ptr
 
     def upload(self, address: int, source: Array) -> None:
         kind = runtime.memcpyHostToDevice
@@ -79,7 +85,7 @@ class GpuStream:
         launch_grid(self._gpu.sweep.ptr, grid, block, 0, self.handle, (spans,))
 
     def mark(self) -> GpuEvent:
-        return GpuEvent(self.stream)
+        return GpuEvent(self.handle)
 
     def wait(self, event: GpuEvent) -> None:
         runtime.streamWaitEvent(self.handle, event.event.ptr)
@@ -131,11 +137,15 @@ class GpuKernel:
             self._shared_limits[function.ptr] = shared_bytes
 
     def launch(self, stream: GpuStream, part: int, launch: Launch, tickets: int) -> None:
-        _, _, _, block, shared_bytes, _, own_grid = launch
-        function = self._functions[block]
+        function = self._functions[block := launch.block]
+        if launch.grid is None:
+            stream.queue.add(function, part, launch, tickets)
+            return
         for grid, arguments in launch.steps(part, tickets):
-            together = grid is own_grid and self._program.grid_sync
-            launch_grid(function, grid, block, shared_bytes, stream.handle, arguments, together)
+            together = grid is launch.grid and self._program.grid_sync
+            launch_grid(
+                function, grid, block, launch.shared_bytes, stream.handle, arguments, together
+            )
 
     def fault_text(self) -> str:
         return ""  # On a GPU, a kernel that stops itself ends the worker.

@@ -88,6 +88,27 @@ def test_a_captured_function_gives_the_same_for_new_shapes_and_values(engine):
         assert_allclose(result, ((x * scale + 1) ** 2 + 1) ** 2)
 
 
+def test_a_captured_function_is_replayed_over_whole_columns(engine):
+    def blend(x, weights, y, shift):
+        return x * weights + y + shift
+
+    x, y = np.random.default_rng(0).random((2, 3000, 5))
+    weights = np.arange(5.0)
+    blended = mtc.task(blend, gpu=True, capture=True).partial(weights=weights).map(x, y, shift=2)
+    assert_allclose(affine.map(blended).result(), 2 * (x * weights + y + 2) + 1)
+    assert_allclose(blended.result(), x * weights + y + 2)
+    failing = mtc.task(lambda x: x.missing, gpu=True, capture=True).map(x[:100])
+    assert {type(error) for error in failing.exceptions().values()} == {AttributeError}
+
+
+@on_gpu
+@pytest.mark.parametrize("capture", [False, True])
+def test_calls_do_not_share_the_work_area_of_an_fft_plan(engine, capture):
+    rows = np.random.default_rng(0).random((32, 200_003)).astype(np.complex64)
+    transform = mtc.task(lambda x: mtc.array_module().fft.fft(x), gpu=True, capture=capture)
+    assert_allclose(transform.map(rows).result(), np.fft.fft(rows), atol=0.5)
+
+
 @on_gpu
 def test_what_cannot_be_replayed_is_refused(engine):
     import cupy

@@ -227,6 +227,10 @@ class TestFailures:
         mtc.wait([first, echo("b")])
         assert listing() == ["a.txt", "b.txt", "link"]
 
+    def test_an_output_that_was_deleted_can_be_made_again(self):
+        echo("a").result().unlink()
+        assert echo("a").result().exists()
+
     def test_a_call_that_failed_or_was_refused_can_be_made_again(self):
         with pytest.raises(TypeError, match="pickled"):
             shell("a", (n for n in ()))

@@ -11,6 +11,7 @@ from mtc.model.messages import Device
 from mtc.node.local import LocalNode
 from mtc.node.process import WorkerSpec
 from tests.kernels import mix_kernel, mixed, stencil, words
+from tests.scripts import run_script
 
 
 def test_a_worker_that_cannot_start_fails_the_calls_with_its_own_message():
@@ -43,3 +44,15 @@ def test_killing_workers_at_any_moment_changes_no_result():
         finally:
             done.set()
             killer.join()
+
+
+@pytest.mark.parametrize(("hard", "code"), [(4096, 0), (48, 1)])
+def test_too_few_descriptors_for_the_workers_never_abort_the_script(tmp_path, hard, code):
+    script = f"""
+        import resource, time, mtc
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, {hard}))
+        with mtc.Engine(gpus=0, cpus=8):
+            print(len(mtc.task(time.sleep).map([0.1] * 8).result()))
+    """
+    output, errors = run_script(tmp_path, script, code)
+    assert "ulimit -n" in errors if code else output == "8\n"

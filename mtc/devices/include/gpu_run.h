@@ -7,7 +7,15 @@ namespace mtc_table {
 constexpr unsigned DONE = ~0u;
 constexpr unsigned TIMED_BLOCKS = 8192;  // In a larger grid, only the last ones look at the clock.
 
+// The first arguments of mtc_run, for a launch that is replayed with others each time.
+struct Step {
+  const Part* part;
+  i64 first, count;
+  unsigned* tickets;
+};
+
 struct Call {
+  const Part* part;
   i64 row, flip;
   unsigned block, helpers, blocks;  // `block` and `blocks` count the helpers too.
   int threads_left;
@@ -63,6 +71,7 @@ MTC_INLINE void begin(const Part& part, i64 first, i64 count, unsigned block, Ca
   unsigned helpers = part.helpers[row], blocks = helpers + x * y * z, own = block - helpers;
 #pragma unroll
   for (int index = 0; index < MTC_PARAMETERS; ++index) call.arguments[index] = part.arguments[index][row];
+  call.part = &part;
   call.row = row;
   call.flip = part.flip[row];
   call.block = block;
@@ -87,7 +96,8 @@ MTC_INLINE void begin(const Part& part, i64 first, i64 count, unsigned block, Ca
 }
 
 // Run by the last thread to leave a block.
-MTC_INLINE void end(const Part& part, const Call& call) {
+MTC_INLINE void end(const Call& call) {
+  const Part& part = *call.part;
   i64 row = part.first_row + call.row;
   if (call.blocks == 1) part.ended[row] = now();
   else atomicMax(part.ended + row, now());
@@ -107,6 +117,7 @@ MTC_INLINE void end(const Part& part, const Call& call) {
 }  // namespace mtc_table
 
 // A kernel that can't be fused gets its own grid, with `mtc_skipped` helpers launched before it.
+// With a count of 0, `mtc_part` points to a Step.
 MTC_KERNEL void MTC_BOUNDS mtc_run(const mtc_table::Part* __restrict__ mtc_part,
                                    long long mtc_first, long long mtc_count, unsigned* mtc_tickets,
                                    long long mtc_skipped) {
@@ -115,17 +126,19 @@ MTC_KERNEL void MTC_BOUNDS mtc_run(const mtc_table::Part* __restrict__ mtc_part,
   const unsigned mtc_thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   if (mtc_thread == 0) {
     unsigned block = mtc_skipped + blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
-    if (mtc_tickets) block = atomicAdd(mtc_tickets, 1u);
+    mtc_table::Step step = {mtc_part, mtc_first, mtc_count, mtc_tickets};
+    if (!mtc_count) step = *(const mtc_table::Step*)mtc_part;
+    if (step.tickets) block = atomicAdd(step.tickets, 1u);
     mtc_call.threads_left = mtc_threads;
-    mtc_table::begin(*mtc_part, mtc_first, mtc_count, block, mtc_call);
+    mtc_table::begin(*step.part, step.first, step.count, block, mtc_call);
   }
   __syncthreads();
   if (mtc_call.has_chores) {
     long long lane = (long long)mtc_call.block * mtc_threads + mtc_thread;
     long long lanes = (long long)(mtc_call.helpers ? mtc_call.helpers : 1) * mtc_threads;
 #pragma unroll 1
-    for (int index = 0; index < mtc_part->chore_count; ++index) {
-      const mtc_table::Span& chore = mtc_part->chores[index];
+    for (int index = 0; index < mtc_call.part->chore_count; ++index) {
+      const mtc_table::Span& chore = mtc_call.part->chores[index];
       mtc_table::add_sum(chore, mtc_call.row, mtc_table::apply(chore, mtc_call.row, lane, lanes));
     }
     __syncthreads();
@@ -138,6 +151,6 @@ MTC_KERNEL void MTC_BOUNDS mtc_run(const mtc_table::Part* __restrict__ mtc_part,
   // No barrier here: threads that returned early would pair it with one of the kernel's own.
   if (mtc_call.counts_out) {
     __threadfence_block();
-    if (atomicSub(&mtc_call.threads_left, 1) == 1) mtc_table::end(*mtc_part, mtc_call);
+    if (atomicSub(&mtc_call.threads_left, 1) == 1) mtc_table::end(mtc_call);
   }
 }
