@@ -13,6 +13,12 @@ from mtc.model.indexing import Array
 from mtc.model.program import Parameter
 
 
+def _has_bare_number(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_bare_number, value))
+    return isinstance(value, int | float | complex | range | np.number)
+
+
 class Converter:
     """Converts values for one parameter of one kernel."""
 
@@ -75,6 +81,13 @@ class Converter:
             value = value.get() if hasattr(value, "get") else value.cpu()
         if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
             raise ValueError(f"{self._subject} has masked elements; fill them first")
+        if self.dtype.names:
+            expected = "a struct" if expected == "a number" else "an array of structs"
+            if _has_bare_number(value):  # NumPy would give it to every field.
+                raise TypeError(
+                    f"{self._subject} must be {expected}, with a tuple of the fields "
+                    f"{self.dtype.names} for each, not {reprlib.repr(value)}"
+                )
         try:
             array = np.asarray(value, None if hasattr(value, "dtype") else self._hint(value))
             if array.dtype.kind == "O":  # Such as a column of a mixed table, or huge integers.

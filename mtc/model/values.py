@@ -95,7 +95,14 @@ class Objects:
         return self
 
     def value(self, row: int, output: int = 0) -> Any:
-        return unpack(self.items[row])
+        try:
+            return unpack(self.items[row])
+        except Exception as error:
+            error.add_note(
+                "A task returned this value, but it can't be unpickled here. Make its class "
+                "importable where it is read, or return plain data."
+            )
+            raise
 
     def detached(self) -> Objects:
         return self

@@ -44,9 +44,17 @@ class _Skip(BaseException):
     pass
 
 
-def _call(function: Callable[..., Any], arguments: list[Any], keywords: tuple[str, ...]) -> Any:
-    args, kwargs = split_keywords(arguments, keywords)
-    return function(*args, **kwargs)
+@functools.lru_cache(256)
+def _passing(count: int, keywords: tuple[str, ...]) -> Callable[..., Any]:
+    """Wraps a function, so that it takes by position the arguments that it gets by keyword."""
+    cells, named = split_keywords([f"a{at}" for at in range(count)], keywords)
+    pairs = ", ".join(f"{str(keyword)!r}: {cell}" for keyword, cell in named.items())
+    passed = ", ".join([*cells, f"**{{{pairs}}}"])
+    return eval(f"lambda f: lambda {', '.join([*cells, *named.values()])}: f({passed})")
+
+
+def _by_position(function: Callable[..., Any], batch: Batch) -> Callable[..., Any]:
+    return _passing(len(batch.columns), batch.keywords)(function) if batch.keywords else function
 
 
 class FunctionRun:
@@ -129,7 +137,7 @@ class FunctionRun:
         """Like `_loop`, but a crash names no call, and only `_interrupt` ends it early."""
         (part,), keep = self._leg.parts, self._results.append
         columns = (cells_of(column, part.count) for column in part.batches[0].columns)
-        values = map(part.code.function, *columns)
+        values = map(_by_position(part.code.function, part.batches[0]), *columns)
         self._job.progress.call = SOME_CALL
         while len(self._results) < part.count and not self._halted:
             try:
@@ -183,9 +191,10 @@ class FunctionRun:
     def _batch_calls(self, part: Part, batch: Batch) -> Iterator[Call]:
         count = len(batch)
         rows = zip(*(self._cells(part, column, count) for column in batch.columns), strict=False)
-        function = part.code.function
-        if not self._is_plain(part, batch):
-            function = self._invoker(part.code, batch.keywords)
+        if self._is_plain(part, batch):
+            function = _by_position(part.code.function, batch)
+        else:
+            function = self._invoker(part.code, batch)
         return zip(itertools.repeat(function), rows if batch.columns else [()] * count)
 
     def _is_plain(self, part: Part, batch: Batch) -> bool:
@@ -199,15 +208,16 @@ class FunctionRun:
                 return type(values.value) in ATOMS
             return not isinstance(values, list) or Packed not in set(map(type, values))
 
-        needs_care = batch.keywords or part.code.generators or part.code.classes.setters
+        needs_care = part.code.generators or part.code.classes.setters
         return not needs_care and all(map(plain, batch.columns))
 
     def _cells(self, part: Part, column: Column, count: int) -> Iterable[Any]:
         return cells_of(column, count)
 
-    def _invoker(self, callee: Callee, keywords: tuple[str, ...]) -> Callable[..., Any]:
+    def _invoker(self, callee: Callee, batch: Batch) -> Callable[..., Any]:
         own, progress = self._thaw, self._job.progress
-        function, timed = self._callable(callee), self._job.order.timeout is not None
+        function = _by_position(self._callable(callee), batch)
+        timed = self._job.order.timeout is not None
 
         def invoke(*cells: Any) -> Any:
             call = progress.call
@@ -222,7 +232,7 @@ class FunctionRun:
                 callee.classes.restore()
             if timed:
                 progress.call = call
-            result = _call(function, arguments, keywords) if keywords else function(*arguments)
+            result = function(*arguments)
             if type(result) is not np.ndarray or result.nbytes < BLOB_BYTES:
                 return result
             del arguments

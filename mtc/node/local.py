@@ -6,7 +6,7 @@ import collections
 import itertools
 import os
 import resource
-import select
+import selectors
 import subprocess
 import sys
 import tempfile
@@ -116,8 +116,6 @@ class LocalNode:
         self.kinds = frozenset(spec.device.kind for spec in specs)
         self.workers: dict[str, WorkerProcess] = {}
         self._by_identity: dict[bytes, WorkerProcess] = {}
-        self._by_pipe: dict[int, WorkerProcess] = {}
-        self._pipes = select.poll()
         self._events: list[PoolEvent] = [Joined(spec.device) for spec in specs]
         self._failed_starts: collections.Counter[str] = collections.Counter()
         self._serial = itertools.count()
@@ -143,6 +141,9 @@ class LocalNode:
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
         self._socket.bind(self._address)
+        # One descriptor stands for every worker's output, so a step costs the same for hundreds.
+        self._pipes: Any = selectors.DefaultSelector()
+        self._pollables = [self._socket, self._pipes.fileno()]
 
     def _tell_reaper(self, line: str) -> None:
         assert self._reaper.stdin is not None
@@ -158,9 +159,7 @@ class LocalNode:
         self._tell_reaper(f"+{worker.pid}\n")
         self.workers[name] = self._by_identity[worker.identity] = worker
         for pipe in worker.pipes:
-            self._by_pipe[pipe] = worker
-            self._pipes.register(pipe, select.POLLIN)
-        self._pollables = [self._socket, *self._by_pipe]
+            self._pipes.register(pipe, selectors.EVENT_READ, worker)
         return worker
 
     def send(self, order: Order) -> None:
@@ -226,25 +225,19 @@ class LocalNode:
         return [reply]
 
     def _read_pipes(self) -> None:
-        for pipe, _ in self._pipes.poll(0):
-            worker = self._by_pipe[pipe]
-            if printed := worker.read(pipe):
+        for key, _ in self._pipes.select(0):
+            if printed := key.data.read(key.fd):
                 self._events.append(printed)
-            elif pipe not in worker.pipes:
-                self._forget_pipe(pipe)
+            elif key.fd not in key.data.pipes:
+                self._pipes.unregister(key.fd)
                 self._next_look = 0.0
-
-    def _forget_pipe(self, pipe: int) -> None:
-        del self._by_pipe[pipe]
-        self._pipes.unregister(pipe)
-        self._pollables = [self._socket, *self._by_pipe]
 
     def _bury(self, name: str) -> None:
         self._read_pipes()
         worker = self.workers.pop(name)
         del self._by_identity[worker.identity]
         for pipe in worker.pipes:
-            self._forget_pipe(pipe)
+            self._pipes.unregister(pipe)
         crash = worker.bury()
         self._tell_reaper(f"-{worker.pid}\n")
         self._failed_starts[name] += not worker.ready and not crash.killed
@@ -263,6 +256,7 @@ class LocalNode:
             worker.bury()
             self._tell_reaper(f"-{worker.pid}\n")
         self.workers.clear()
+        self._pipes.close()
         self._socket.close()
         self._context.term()
         self._socket = None

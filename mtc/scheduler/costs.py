@@ -19,6 +19,7 @@ _FIRST_CALLS = {"cpu": 1, "gpu": 256}  # While a task's cost is unknown.
 _RAMP = 32  # A bundle holds at most this many times the calls measured so far.
 _MOST_PLANNING = 2e-6  # Seconds a call.
 _MOST_GROWTH = 8
+_NO_SHARES = np.empty(0)
 _WORTH_A_MESSAGE = 1 / 16  # Of a bundle's time: less work than this isn't split among devices.
 
 
@@ -53,7 +54,7 @@ class Costs:
         self._profiles: dict[str, int] = {}
         self._costs: dict[str, dict[int, Cost]] = collections.defaultdict(dict)
         self._growth: dict[int, float] = {}
-        self._shares: dict[tuple[str, float], Array] = {}
+        self._shares: dict[str, dict[float, Array]] = collections.defaultdict(dict)
 
     def profile(self, identity: str) -> int:
         return self._profiles.setdefault(identity, len(self._profiles))
@@ -80,15 +81,17 @@ class Costs:
         calls, phases = max(sum(task.calls for task in timing.tasks), 1), timing.phases
         extra = (phases.get("transfer", 0) + phases.get("check", 0)) / calls
         extra += min(phases.get("launch", 0) / calls, _MOST_PLANNING)
+        costs, profiles = self._costs[device.model], set()
         for task in timing.tasks:
             if task.calls:
-                cost = self._costs[device.model].setdefault(self.profile(task.identity), Cost())
+                profiles.add(profile := self.profile(task.identity))
+                cost = costs.get(profile) or costs.setdefault(profile, Cost())
                 cost.calls = cost.calls / 2 + task.calls
                 cost.seconds = cost.seconds / 2 + task.seconds
                 cost.busy = cost.busy / 2 + task.busy + extra * task.calls
                 cost.nbytes = cost.nbytes / 2 + task.nbytes
                 cost.seen += task.calls
-                self._refresh(device, self.profile(task.identity))
+        self._refresh(device, *profiles)
 
     def grew(self, profile: int, growth: float) -> None:
         """A bundle that began with these calls came to weigh this many times as much."""
@@ -107,20 +110,20 @@ class Costs:
         cost.nbytes = max(cost.nbytes, 2 * device.bundle_bytes * cost.calls / count)
         self._refresh(device, profile)
 
-    def _refresh(self, device: Device, profile: int) -> None:
-        self.shares(device)[profile] = self._share(device, profile)
-        for key in [key for key in self._shares if key[0] == device.model]:
-            if key[1] != device.bundle_seconds:
-                del self._shares[key]
+    def _refresh(self, device: Device, *profiles: int) -> None:
+        shares = self.shares(device)
+        for profile in profiles:
+            shares[profile] = self._share(device, profile)
+        self._shares[device.model] = {device.bundle_seconds: shares}  # The others are out of date.
 
     def shares(self, device: Device) -> Array:
         """For each profile, the part of a bundle that one call fills."""
-        key = device.model, device.bundle_seconds
-        shares = self._shares.get(key, np.empty(0))
+        known = self._shares[device.model]
+        shares = known.get(device.bundle_seconds, _NO_SHARES)
         if len(shares) < len(self._profiles):
             new = range(len(shares), len(self._profiles))
             shares = np.append(shares, [self._share(device, profile) for profile in new])
-            self._shares[key] = shares
+            known[device.bundle_seconds] = shares
         return shares
 
     def _share(self, device: Device, profile: int) -> float:

@@ -19,7 +19,7 @@ from mtc.scheduler.events import Settings
 from mtc.scheduler.fleet import Booking, Fleet, Seat
 from mtc.scheduler.graph import Graph
 from mtc.scheduler.health import Health
-from mtc.scheduler.lanes import Lane
+from mtc.scheduler.lanes import Lane, kinds_of
 
 _MOST_IN_DRIVER = 1 << 16
 _FULL_REACH = 1 << 14
@@ -56,15 +56,16 @@ class Dispatcher:
 
     def dispatch(self, now: float) -> list[Order]:
         self._now = now
-        self._place_second_replicas()
-        for where in sorted(self._graph.ready.places(), key=lambda where: where == "any"):
+        if self._half_placed:
+            self._place_second_replicas()
+        for where in self._graph.ready.places():
             self._serve(where)
         orders, self._orders = self._orders, []
         return orders
 
     def _serve(self, where: str) -> None:
         graph, fleet = self._graph, self._fleet
-        models = fleet.models(*Lane(where).kinds)
+        models = fleet.models(*kinds_of(where))
         for group in graph.ready.by_urgency(where):
             for number in sorted(group, key=self._turn) if len(group) > 1 else group:
                 lane, queue = graph.lanes[number], graph.ready.queues[number]

@@ -33,6 +33,8 @@ class Disputes:
         for device in bundle.devices:
             judged = len(verdict.committed) + len(verdict.disputed)
             self._health.judged(device.name, judged, bool(verdict.disputed))
+        if not verdict.disputed and bundle.lane.disputed_on is None:
+            return []
         losers: collections.Counter[str] = collections.Counter()
         if bundle.lane.disputed_on is not None:
             self._close_agreed(bundle, verdict, losers)

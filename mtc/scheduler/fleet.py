@@ -81,7 +81,8 @@ class Fleet:
         self.refresh(seat)
 
     def has_room(self, model: str) -> bool:
-        return any(self._free[model, state] for state in (_IDLE, _COLD, _QUEUE))
+        free = self._free
+        return bool(free[model, _IDLE] or free[model, _COLD] or free[model, _QUEUE])
 
     def has_idle(self, model: str, besides: int) -> bool:
         return len(self._free[model, _IDLE]) + len(self._free[model, _COLD]) > besides
@@ -94,7 +95,8 @@ class Fleet:
                     yield seat
 
     def others_exist(self, model: str, names: Collection[str]) -> bool:
-        return any(name not in names for name in self.usable.get(model, ()))
+        usable = self.usable.get(model, ())
+        return len(usable) > len(names) or any(name not in names for name in usable)
 
     def booking(self, seat: Seat, lane: Lane) -> Booking | None:
         """The further cores and GPUs that a command on this seat needs, if they are free."""

@@ -9,6 +9,10 @@ from mtc.model.messages import DRIVER, JOURNAL
 from mtc.model.task import HIDDEN_FAMILIES, Task, Verify
 
 
+def kinds_of(where: str) -> tuple[str, ...]:
+    return ("gpu", "cpu") if where == "any" else (where,)
+
+
 class Lane(NamedTuple):
     where: str  # "cpu", "gpu", "any", DRIVER or JOURNAL.
     family: str = ""
@@ -52,7 +56,7 @@ class Lane(NamedTuple):
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        return ("gpu", "cpu") if self.where == "any" else (self.where,)
+        return kinds_of(self.where)
 
     @property
     def by_value(self) -> bool:

@@ -30,14 +30,14 @@ class _Recent(Generic[Tag]):
         self._runs: collections.deque[tuple[slice, Tag]] = collections.deque(maxlen=_LONG_RUNS)
         self._calls = np.full(_REMEMBERED, -1)
         self._tags = np.empty(_REMEMBERED, object)
+        self._boxed = np.empty((), object)  # Else NumPy would take a tuple for a sequence.
 
     def add(self, rising: Ints, tag: Tag) -> None:
         if len(rising) > _LONG and isinstance(run := run_of(rising), slice):
             self._runs.appendleft((run, tag))
             return
-        places, boxed = rising % _REMEMBERED, np.empty((), object)
-        boxed[()] = tag
-        self._calls[places], self._tags[places] = rising, boxed
+        places, self._boxed[()] = rising % _REMEMBERED, tag
+        self._calls[places], self._tags[places] = rising, self._boxed
 
     def tags(self, calls: Iterable[int]) -> Iterator[Tag]:
         for call in calls:

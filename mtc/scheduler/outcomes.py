@@ -57,7 +57,8 @@ class Outcomes:
                 final[call] = failure
         if again:
             self.rerun(ints(sorted(again)))
-        self.fail(final)
+        if final:
+            self.fail(final)
 
     def rerun(self, rising: Ints, lane: int | None = None) -> None:
         tries = self._graph.calls.tries

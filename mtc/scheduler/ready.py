@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import collections
 import heapq
 import itertools
 from collections.abc import Iterator
 
 from mtc.model.indexing import Ints, union
+from mtc.model.messages import DRIVER, JOURNAL
 from mtc.scheduler.lanes import Lanes
 
 
@@ -46,7 +46,9 @@ class Ready:
     def __init__(self, lanes: Lanes) -> None:
         self.queues: dict[int, ReadyQueue] = {}
         self._lanes = lanes
-        self._order: dict[str, list[tuple[tuple[int, bool], int]]] = collections.defaultdict(list)
+        self._order: dict[str, list[tuple[tuple[int, bool], int]]] = {
+            where: [] for where in (JOURNAL, DRIVER, "gpu", "cpu", "any")
+        }
 
     def put(self, number: int, rising: Ints) -> None:
         if not len(rising):
@@ -58,6 +60,7 @@ class Ready:
         self.queues[number].put(rising)
 
     def places(self) -> list[str]:
+        """Calls that can run anywhere come last, to get the devices that the others leave."""
         return [where for where, order in self._order.items() if order]
 
     def by_urgency(self, where: str) -> Iterator[list[int]]:

@@ -146,7 +146,7 @@ class Scheduler:
 
     def _fail_hopeless_lanes(self) -> None:
         ready = self.graph.ready
-        dead = any(where in self._dead or len(self._dead) > 1 for where in ready.places())
+        dead = len(self._dead) > 1 or not self._dead.keys().isdisjoint(ready.places())
         if not (dead or self._lost_state or self._wants_gpus):
             return
         for number, queue in list(ready.queues.items()):

@@ -5,7 +5,6 @@ ProcessPoolExecutor, with empty functions: a bound that Parsl and Dask stay far 
 """
 
 import functools
-import itertools
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 import mtc
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, agree, has_gpu, rate, timed
+from tests.benchmarks.startup import seconds_and_megabytes
 
 CALLS = "calls/s"
 NAMES = "abcdefghijkl"
@@ -31,38 +31,37 @@ CHURN = """extern "C" __global__ void churn(int steps, int n, float* y) {
 }"""
 
 
-class Plain:
-    """What a CuPy user would write: a launch for each call, on one of several streams."""
+def raw_kernel(source):
+    import cupy
 
-    def __init__(self, source, block, grid, shape, streams=1):
-        import cupy
-
-        self.cupy, self.block, self.grid, self.shape = cupy, block, grid, shape
-        self.kernel = cupy.RawKernel(source, source.split("void ")[1].split("(")[0])
-        self.streams = itertools.cycle(
-            [cupy.cuda.Stream() for _ in range(streams)] if streams > 1 else [None]
-        )
-
-    def __call__(self, *arguments):
-        cupy, n = self.cupy, arguments[-1]
-        y = cupy.empty(self.shape(n), np.float32)
-        arguments = [_TYPES.get(type(x), cupy.asarray)(x) for x in arguments]
-        self.kernel((self.grid(n),), (self.block,), (*arguments, y), stream=next(self.streams))
-        return y
-
-
-_TYPES = {int: np.int32, float: np.float32}
+    return cupy, cupy.RawKernel(source, source.split("void ")[1].split("(")[0])
 
 
 class Cupy:
+    """What a CuPy user would write: an allocation and a launch for each call."""
+
     name = "a CuPy loop"
 
     def scale(self, factor=0.5, block=128):
-        return Plain(SCALE % factor, block, lambda n: -(-n // block), int)
+        cupy, kernel = raw_kernel(SCALE % factor)
+
+        def scale(x, n):
+            y = cupy.empty(n, np.float32)
+            x = x if type(x) is cupy.ndarray else cupy.asarray(x)
+            kernel((-(-n // block),), (block,), (x, np.int32(n), y))
+            return y
+
+        return scale
 
     def twelve(self):
-        plain = Plain(TWELVE, 1, lambda _: 1, lambda _: 1, streams=8)
-        return lambda **named: plain(*named.values())
+        cupy, kernel = raw_kernel(TWELVE)
+
+        def twelve(**named):
+            y = cupy.empty(1, np.float32)
+            kernel((1,), (1,), (*map(np.float32, named.values()), y))
+            return y
+
+        return twelve
 
     def python(self, function):
         return lambda x: function(x.get())
@@ -70,7 +69,6 @@ class Cupy:
     def values(self, arrays):
         import cupy
 
-        cupy.cuda.runtime.deviceSynchronize()
         return cupy.concatenate([cupy.asarray(array) for array in arrays]).get()
 
 
@@ -133,34 +131,18 @@ def with_python(way, count, width=100):
 def shapes():
     """Each with its calls, and the ratio that it should reach."""
     yield "Twelve arguments by keyword", twelve_keywords, 20_000, 2
-    for count in (1, 100, 10_000):
-        yield (
-            f"An array of 100 B a call, {count:,} in all",
-            functools.partial(arrays, size=25),
-            count,
-            2 * (count > 100) or None,
-        )
+    for count, target in ((1, None), (100, None), (10_000, 2)):
+        name = f"An array of 100 B a call, {count:,} in all"
+        yield name, functools.partial(arrays, size=25), count, target
     yield "An array of 10 kB a call", functools.partial(arrays, size=2500), 10_000, 2
     yield "A different size in every call", arrays, 10_000, 2
     for block in (1, 32, 1024):
-        yield (
-            f"Blocks of {block} threads",
-            functools.partial(arrays, size=32, block=block),
-            10_000,
-            2,
-        )
-    yield (
-        "Two kernels along one chain",
-        functools.partial(mixed_kernels, kinds=2, width=1),
-        10_000,
-        1,
-    )
-    yield (
-        "Fifty kernels in one graph",
-        functools.partial(mixed_kernels, kinds=50, width=499),
-        20_000,
-        2,
-    )
+        shape = functools.partial(arrays, size=32, block=block)
+        yield f"Blocks of {block} threads", shape, 10_000, 2
+    chain = functools.partial(mixed_kernels, kinds=2, width=1)
+    yield "Two kernels along one chain", chain, 10_000, 1
+    graph = functools.partial(mixed_kernels, kinds=50, width=499)
+    yield "Fifty kernels in one graph", graph, 20_000, 2
     yield "Kernels alternating with Python tasks", with_python, 10_000, 2
 
 
@@ -186,10 +168,8 @@ def small_calls():
 
 def large_calls():
     for megabytes, count in ((1, 200), (100, 4)):
-        name, work = (
-            f"Arrays of {megabytes} MB, verify=False",
-            functools.partial(arrays, count=count, size=250_000 * megabytes),
-        )
+        name = f"Arrays of {megabytes} MB, verify=False"
+        work = functools.partial(arrays, count=count, size=250_000 * megabytes)
         ours, results = rate(count * megabytes / 1000, work(Ours(verify=False)))
         if has_gpu():
             theirs, expected = rate(count * megabytes / 1000, work(Cupy()))
@@ -197,44 +177,49 @@ def large_calls():
             yield Row(name, ours, "GB/s", Cupy.name, theirs, 0.9)
         else:
             yield Row(name, ours, "GB/s")
-    if has_gpu():
-        plain = Plain(CHURN, 256, int, int)
-        churn = mtc.kernel(CHURN, block=256, grid=lambda n: n, out={"y": lambda n: n}, verify=False)
-        theirs, expected = rate(1, lambda: plain(20_000, 50_000).get())
-        ours, results = rate(1, lambda: churn(20_000, 50_000).result())
-        agree(results, expected)
-        yield Row(
-            "One kernel that fills the GPU, verify=False", ours, CALLS, "plain CuPy", theirs, 0.9
-        )
 
 
-def growth():
+def full_gpu(steps=100_000, blocks=50_000):
+    cupy, kernel = raw_kernel(CHURN)
+
+    def plain():
+        y = cupy.empty(blocks, np.float32)
+        kernel((blocks,), (256,), (np.int32(steps), np.int32(blocks), y))
+        return y.get()
+
+    churn = mtc.kernel(CHURN, block=256, grid=lambda n: n, out={"y": lambda n: n}, verify=False)
+    theirs, expected = rate(1, plain)
+    ours, results = rate(1, lambda: churn(steps, blocks).result())
+    agree(results, expected)
+    yield Row("One kernel that fills the GPU, verify=False", ours, CALLS, "CuPy", theirs, 0.9)
+
+
+def waiting(count=1000):
     tiny, total = mtc.kernel(workloads.TINY, block=1, out={"y": ()}), mtc.task(np.sum)
-    seconds, _ = timed(lambda: [tiny(x).result() for x in range(1000)])
-    yield Row("One kernel call's round trip", 1000 * seconds, "us", at_most=400)
+    for kind, task in (("kernel", tiny), ("Python", mtc.task(workloads.tiny))):
+        seconds, results = timed(lambda task=task: [task(x).result() for x in range(count)])
+        assert results == list(range(1, 2 * count, 2))
+        yield Row(f"One {kind} call's round trip", 1e6 * seconds / count, "us", at_most=400)
     seconds, result = timed(lambda: total(mtc.gather([tiny(x) for x in range(100_000)])).result())
     assert result == 100_000**2
     yield Row("A fan-in of 100,000", 100_000 / seconds, CALLS)
+
+
+def growth():
     works = {
-        "map": (10**6, lambda count: tiny.map(range(count)).result()),
-        "future per call": (
-            10**5,
-            lambda count: mtc.gather([tiny(x) for x in range(count)]).result(),
-        ),
+        "map": (10**6, "tiny.map(range({count})).result()"),
+        "a future per call": (10**5, "mtc.gather([tiny(x) for x in range({count})]).result()"),
     }
     for name, (count, work) in works.items():
-        few, many = (timed(functools.partial(work, n))[0] for n in (count, 10 * count))
-        yield Row(f"{10 * count:,} calls by {name}", many, "s", "a tenth of them", few, at_most=11)
-    if not has_gpu():
-        option = mtc.kernel(workloads.OPTION, block=128, out={"price": ()})
-        calls, _ = rate(
-            4000, lambda: option.map(workloads.strikes(4000), 0.2, range(4000), 1).result()
-        )
-        yield Row("A reduction over 128 threads, with eight barriers", calls, CALLS)
+        few, many = (seconds_and_megabytes(work.format(count=n)) for n in (count, 10 * count))
+        for unit, less, more in zip(("s", "MB"), few, many, strict=True):
+            yield Row(f"{10 * count:,} calls by {name}", more, unit, "a tenth", less, at_most=11)
 
 
 def rows():
     with mtc.Engine(progress=False):
         yield from small_calls()
         yield from large_calls()
-        yield from growth()
+        yield from full_gpu() if has_gpu() else ()
+        yield from waiting()
+    yield from growth()

@@ -1,5 +1,6 @@
 """Figures that need a fresh process."""
 
+import json
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ def in_fresh_process(script):
         line = process.stdout.readline()
         seconds = time.perf_counter() - began
     assert process.returncode == 0
-    return float(line), seconds
+    return json.loads(line), seconds
 
 
 def first_result(gpus):
@@ -55,5 +56,21 @@ with mtc.Engine(gpus=0, progress=False) as engine:
         tiny(x)
 assert engine.report().executions == 2 * {count}
 print(int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1000)
+"""
+    return in_fresh_process(script)[0]
+
+
+def seconds_and_megabytes(work):
+    """The median time of a statement that calls `tiny`, and what it adds to the script's peak."""
+    script = f"""
+import json, re, mtc
+from tests.benchmarks.harness import timed
+tiny = mtc.kernel({workloads.TINY!r}, block=1, out={{"y": ()}})
+peak = lambda: int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1000
+with mtc.Engine(progress=False):
+    tiny(0).result()
+    before = peak()
+    seconds, _ = timed(lambda: {work}, repeats=5)
+    print(json.dumps([seconds, peak() - before]))
 """
     return in_fresh_process(script)[0]

@@ -180,3 +180,13 @@ def test_an_inout_call_dropped_unused_warns_once():
         for _ in range(3):
             bump([0])
     assert ["x = bump(x)" in str(warning.message) for warning in caught] == [True]
+
+
+def test_a_bare_number_is_not_spread_over_a_struct():
+    source = """struct Pair { int a, b; };
+    __global__ void pick(const Pair* pairs, Pair at, int* y) { *y = pairs[at.a].b; }"""
+    pick = mtc.kernel(source, block=1, out={"y": ()})
+    assert pick([(1, 2), (3, 4)], (1, 0)).result() == 4
+    for pairs, at in (([1, 2], (1, 0)), ([(1, 2)], 0), (np.zeros(2), (1, 0))):
+        with pytest.raises(TypeError, match="struct"):
+            pick(pairs, at)

@@ -331,3 +331,12 @@ def test_cancelling_a_flow_cancels_the_calls_that_only_it_awaits():
         time.sleep(0.2)
         assert flow.cancel()
     assert seen == ["kept"]
+
+
+def test_a_result_that_cannot_be_unpickled_says_so():
+    class OneWay:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    with pytest.raises(ValueError, match="can't be unpickled here"):
+        mtc.task(OneWay)().result()

@@ -133,8 +133,8 @@ class _Run(FunctionRun):
         runtime.deviceSynchronize()  # If a call has ruined the context, this ends the worker.
         self._stamps[-1] = time.perf_counter_ns()
 
-    def _invoker(self, callee: Callee, keywords: tuple[str, ...]) -> Callable[..., Any]:
-        invoke, slots = super()._invoker(callee, keywords), self._shared.slots
+    def _invoker(self, callee: Callee, batch: Batch) -> Callable[..., Any]:
+        invoke, slots = super()._invoker(callee, batch), self._shared.slots
         usual = self._shared.streams[0]
 
         def on_a_slot(*cells: Any) -> Any:
