@@ -25,11 +25,13 @@ from mtc.cluster.parcels import Unpacker, pack_events
 from mtc.cluster.placement import Facts, versions
 from mtc.model.errors import Error, SiteError
 from mtc.model.messages import Crashed, Joined, PoolEvent, Reply
+from mtc.model.segments import spares
 from mtc.node.discovery import find_gpus
 from mtc.node.local import LocalNode
 
 _INLINE_BYTES = 1 << 16
 _DYING_SECONDS = 0.25
+_IDLE_SECONDS = 1.0
 
 
 def for_dask(parcels: list[Frames]) -> list[Frames]:
@@ -168,6 +170,7 @@ class _Runner(threading.Thread):
 
     def run(self) -> None:
         unpacker = Unpacker()
+        spares.keep(self)
         try:
             remark = self._leave_out_broken_gpus()
             with contextlib.closing(LocalNode(**self._options)) as node:
@@ -179,6 +182,7 @@ class _Runner(threading.Thread):
         except Exception:
             self._host.fail(traceback.format_exc())
         finally:
+            spares.stop_keeping(self)
             unpacker.copies.remove()
             self._bell.close()
             self._button.close()
@@ -197,7 +201,10 @@ class _Runner(threading.Thread):
     def _serve(self, node: LocalNode, unpacker: Unpacker) -> None:
         while True:
             sources = [self._bell.fileno(), *node.pollables()]
-            readable, _, _ = zmq.select(sources, [], [], node.patience())
+            patience = node.patience()
+            seconds = _IDLE_SECONDS if patience is None else patience
+            readable, _, _ = zmq.select(sources, [], [], seconds)
+            spares.expire()
             if self._bell.fileno() in readable:
                 self._bell.recv(4096)
             while not self._inbox.empty():

@@ -15,10 +15,10 @@ from mtc.cluster.link import Link, Route, first_of
 from mtc.cluster.notes import Frames
 from mtc.cluster.placement import Facts, Placement
 from mtc.model.errors import SiteError
+from mtc.node import channel
 
 Members = Callable[[], Awaitable[Iterable[str]]]
 
-_READABLE = int(zmq.POLLIN)
 _CENSUS_SECONDS = 0.1  # For every 100 workers, and at the least.
 _REJOIN_SECONDS = 5.0
 
@@ -71,7 +71,7 @@ class Hub:
     def tell(self, note: Any, frames: Frames | None = None) -> None:
         if self._socket.closed:
             return
-        self._socket.send_multipart([pickle.dumps(note), *(frames or ())], copy=False)
+        channel.send(self._socket, [pickle.dumps(note), *(frames or ())])
         self._loop.call_soon(self._read)  # Sending can swallow the socket's signal of a message.
 
     def drop(self, job: int) -> None:
@@ -89,8 +89,8 @@ class Hub:
         self._context.destroy(linger=0)
 
     def _read(self) -> None:
-        while not self._socket.closed and self._socket.get(zmq.EVENTS) & _READABLE:
-            head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
+        while not self._socket.closed and channel.has_message(self._socket):
+            head, *frames = (frame.buffer for frame in channel.receive(self._socket))
             note = pickle.loads(head)
             if not isinstance(note, notes.Outbound):
                 self.on_note(note)

@@ -23,6 +23,7 @@ from mtc.model.blobs import Blob
 from mtc.model.errors import SiteError
 from mtc.model.messages import Device, Joined, Kind, Left, Order, PoolEvent, Unusable
 from mtc.model.records import Backlog
+from mtc.node import channel
 
 log = logging.getLogger("mtc.cluster")
 
@@ -72,7 +73,7 @@ class ClusterPool:
         self._endpoint = f"ipc://{self._private}/hub"
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.DEALER)
-        self._socket.hwm = 0
+        self._socket.hwm = self._socket.sndtimeo = 0
         self._socket.bind(self._endpoint)
 
     def send(self, order: Order) -> None:
@@ -130,9 +131,8 @@ class ClusterPool:
             log.warning("mtc: %s", text)
 
     def _tell(self, note: Any, frames: Frames | None = None) -> None:
-        message = [pickle.dumps(note, 5), *(frames or ())]
         with contextlib.suppress(zmq.Again):  # The hub has ended, as `_tend` will find.
-            self._socket.send_multipart(message, zmq.NOBLOCK, copy=False)
+            channel.send(self._socket, [pickle.dumps(note, 5), *(frames or ())])
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, {}
@@ -147,10 +147,9 @@ class ClusterPool:
 
     def _listen(self) -> None:
         for _ in range(_NOTES_A_POLL):
-            try:
-                head, *frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
-            except zmq.Again:
+            if not channel.has_message(self._socket):
                 return
+            head, *frames = channel.receive(self._socket)
             self._hear(pickle.loads(head.buffer), [frame.buffer for frame in frames])
 
     def _hear(self, note: Any, frames: Frames) -> None:
