@@ -130,8 +130,7 @@ def test_a_row_whose_output_file_is_gone_runs_again(tmp_path, output):
         lambda x: ["date", "+%N"], out={output: f"{tmp_path}/{{x}}.txt"}, stdout=output
     )
     files = [tmp_path / f"{x}.txt" for x in range(3)]
-    with mtc.Engine(cpus=1, gpus=0):  # An engine lets one call alone write each path.
-        mtc.sweep(stamp, {"x": range(3)}, to=tmp_path / "results")
+    mtc.sweep(stamp, {"x": range(3)}, to=tmp_path / "results")
     before = [file.read_text() for file in files]
     files[1].unlink()
     mtc.sweep(stamp, {"x": range(3)}, to=tmp_path / "results")
