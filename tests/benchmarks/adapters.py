@@ -63,7 +63,11 @@ def dask_rows(engine):
             "Dask's processes": {"scheduler": "processes", "pool": pool},
             "Dask distributed": {"scheduler": client},
         }
-        for name, collection in dask_collections().items():
+        collections = dask_collections()
+        for options in ({"scheduler": engine.get}, *schedulers.values()):
+            for collection in collections.values():  # So that every worker has imported Dask.
+                collection.compute(**options)
+        for name, collection in collections.items():
             ours, value = timed(functools.partial(collection.compute, scheduler=engine.get))
             for peer, options in schedulers.items():
                 theirs, expected = timed(functools.partial(collection.compute, **options))
