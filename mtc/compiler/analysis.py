@@ -19,6 +19,12 @@ from mtc.compiler.emit import emit
 from mtc.compiler.flags import Flags
 from mtc.compiler.layout import Probe
 from mtc.compiler.library import is_system_header
+from mtc.compiler.linkage import (
+    OTHER_FILE_REMEDY,
+    is_extern_variable,
+    undefined_functions,
+    with_externs_settled,
+)
 from mtc.compiler.preprocess import Files, Preprocessor, Unit
 from mtc.compiler.reach import reachable
 from mtc.compiler.signature import Kernel, find_kernel
@@ -44,7 +50,7 @@ class _Reading:
     traits: Traits
 
     def text_for(self, target: Target) -> str:
-        return emit(self.kept, lex(self.kernel.template_arguments, "<name>"), self.unit, target)
+        return emit(self.kept, lex(self.kernel.written_arguments, "<name>"), self.unit, target)
 
     @cached_property
     def text_for_nvidia(self) -> str:
@@ -123,6 +129,7 @@ class Analysis:
         constants = [_find_constant(declarations, name) for name in self.constant_names]
         roots = [token.text for token in asked] + [name.split("::")[-1] for name in constants]
         kept = reachable(declarations, kernel.declarations, roots, unit.system_headers)
+        kept = list(with_externs_settled(kept, constants))
         return _Reading(unit, kernel, declarations, kept, constants, traits_of(kept))
 
     def _text_for(self, target: Target, readings: dict[Target, _Reading]) -> str:
@@ -130,7 +137,7 @@ class Analysis:
         try:
             alike = (r for other, r in readings.items() if r.unit.is_same_for(other, target))
             reading = next(alike, None) or readings.setdefault(target, self._read(target))
-            return reading.text_for(target) if target in (CPU, AMD) else reading.text_for_nvidia
+            return reading.text_for_nvidia if target.is_nvidia else reading.text_for(target)
         except CompileError as error:
             return f"#error {quote(REFUSAL_MARK + str(error))}\n"
 
@@ -141,8 +148,14 @@ def _hints(reading: _Reading, log: str) -> Iterator[str]:
     quoted = set(re.findall(r"""["'](\w+)["']""", log)) - kept
     for each in reading.declarations:
         for name in quoted.intersection(each.names):
-            if each.kind in ("function", "variable") and "__global__" not in each.head:
-                yield f"'{name}' ({each.tokens[0].place}) is the host's. Mark it __device__."
+            subject = f"'{name}' ({each.tokens[0].place})"
+            if is_extern_variable(each):
+                yield f"{subject} is extern. {OTHER_FILE_REMEDY}, or give its value in constants=."
+            elif each.kind in ("function", "variable") and "__global__" not in each.head:
+                yield f"{subject} is the host's. Mark it __device__."
+    if "Unresolved extern" in log:
+        for name in undefined_functions(reading.kept):
+            yield f"'{name}' is only declared. {OTHER_FILE_REMEDY}."
     if absent := [name for name in reading.unit.system_headers if not is_system_header(name)]:
         yield (
             f"These headers were not found: {', '.join(dict.fromkeys(absent))}. If the kernel "

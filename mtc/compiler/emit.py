@@ -30,9 +30,11 @@ def emit(
     tokens: list[Token] = []
     for scope, group in itertools.groupby(declarations, lambda each: each.scope):
         inside = [token for each in group for token in _adapt(each, target, volatile, defined)]
-        tokens += (
-            inside[0].replaced(open_scope(scope)) + inside + inside[-1].replaced("}" * len(scope))
+        opening, close = (
+            inside[0].replaced(open_scope(scope)),
+            inside[-1].replaced("}" * len(scope)),
         )
+        tokens += opening + inside + close
     check_support(tokens, target)
     declared = {name for each in declarations if each.kind != "alias" for name in each.names}
     declared |= {each.names[0] for each in declarations if "=" in each.head and each.names}

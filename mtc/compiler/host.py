@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 from mtc.compiler.cache import INCLUDE, cached, path_of, publish
@@ -32,6 +33,7 @@ _OPTIONS = (
 # As in cpu/fibers.h: a GPU thread's 512 KiB of local memory, and room for printf.
 _STACK_BYTES = 640 * 1024
 _MOST_THREADS = 1024
+_MAPPING_STACKS = threading.Lock()
 
 
 def toolchain() -> Toolchain:
@@ -80,9 +82,14 @@ def load_library(source: str, flags: Flags, identity: str) -> ctypes.CDLL:
         return _load(file.name)
 
 
-@functools.cache
 def fiber_stacks() -> int:
     """The address of the stacks that all of this process's kernels share, each above a guard."""
+    with _MAPPING_STACKS:  # Kernels may be built by several threads at once.
+        return _map_stacks()
+
+
+@functools.cache
+def _map_stacks() -> int:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_ssize_t
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]

@@ -17,6 +17,7 @@ from mtc.compiler.macros import Macros
 from mtc.compiler.targets import AMD, CPU, Target
 from mtc.compiler.tokens import Token, logical_lines, spell, text_at
 
+TEMPLATE_ARGUMENTS_MACRO = "MTC_TEMPLATE_ARGUMENTS"
 COMPILER_MACROS = frozenset(
     {"__global__", "__device__", "__host__", "__shared__", "__constant__", "__forceinline__"}
     | {"__align__", "__launch_bounds__", "__has_include", "NULL", "assert"}
@@ -44,8 +45,8 @@ _STD_HEADERS = {
     "iterator": r"iterator_traits|\w+_iterator_tag",
     "complex": "complex",
     "tuple": r"(make_)?tuple\w*|get|tie",
-    "functional": "plus|minus|multiplies|less|greater|equal_to",
 }
+_IN_ALGORITHMS_H = "min|max|clamp|swap|plus|minus|multiplies|divides|less|greater|equal_to"
 
 
 @dataclass(frozen=True)
@@ -163,13 +164,18 @@ def standard_macros() -> Macros:
 
 
 def supply(
-    tokens: list[Token], also: list[Token], declared: set[str], included: list[str], target: Target
+    tokens: list[Token],
+    template_arguments: list[Token],
+    declared: set[str],
+    included: list[str],
+    target: Target,
 ) -> tuple[str, list[Token]]:
-    """The lines that `tokens` and `also` need before them on `target`, and `tokens` adapted."""
+    """The lines that must precede `tokens` on `target`, and the tokens adapted to them."""
     headers: list[str] = []
     tokens = list(_adapt_std(tokens, target, headers))
+    template_arguments = list(_adapt_std(template_arguments, target, headers))
     uses: dict[str, Token] = {}
-    for name, token in _undeclared_names(tokens + also, declared):
+    for name, token in _undeclared_names(tokens + template_arguments, declared):
         uses.setdefault(name, token)
     if all(_STANDARD_HEADER.fullmatch(name) or name.startswith("cuda_run") for name in included):
         for common_word in ("half", "half2", "complex"):
@@ -179,7 +185,7 @@ def supply(
     for family in _FAMILIES:
         if used := {name: uses[name] for name in uses if re.fullmatch(family.names, name)}:
             headers += _headers_of(family, used, included, target)
-    if target not in (CPU, AMD):
+    if target.is_nvidia:
         if "gpu/cub.h" in headers:
             after = headers.index("gpu/cub.h") + 1
             headers[after:after] = _cub_headers(uses)
@@ -190,6 +196,8 @@ def supply(
     for name, line in _standard_lines().items():
         if name in uses:
             lines += [f"#undef {name}", spell(line)] if line[0].text == "#" else [spell(line)]
+    if template_arguments:
+        lines.append(f"#define {TEMPLATE_ARGUMENTS_MACRO} {spell(template_arguments)}")
     return "".join(line + "\n" for line in lines), tokens
 
 
@@ -211,7 +219,7 @@ def _undeclared_names(tokens: list[Token], declared: set[str]) -> Iterator[tuple
 def _headers_of(
     family: _Family, used: dict[str, Token], included: list[str], target: Target
 ) -> list[str]:
-    if target in (CPU, AMD):
+    if not target.is_nvidia:
         lacks_all = not family.elsewhere or (family.on_cpu and target is AMD)
         for name, use in used.items():
             if lacks_all or not re.fullmatch(family.on_cpu or ".*", name):
@@ -245,7 +253,6 @@ def _cub_headers(names: Iterable[str]) -> Iterator[str]:
 
 def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Iterator[Token]:
     """Point each `std::name` at what provides it on `target`, and note the headers for that."""
-    on_nvidia = target not in (CPU, AMD)
     words = [token.text for token in tokens]
     opened = any(words[i - 1 : i + 1] == ["namespace", "std"] for i in range(len(words)))
     index = 0
@@ -255,7 +262,7 @@ def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Itera
         index += words[index] == "::" and tokens[index - 1].kind != "name"
         from_libcudacxx = words[index : index + 3] == ["cuda", "::", "std"]
         index += 2 * from_libcudacxx
-        if words[index : index + 2] == ["std", "::"] and not (from_libcudacxx and on_nvidia):
+        if words[index : index + 2] == ["std", "::"] and not (from_libcudacxx and target.is_nvidia):
             index += 2
         elif opened and words[start] == "numeric_limits" and words[start - 1] != "::":
             index = start
@@ -263,7 +270,7 @@ def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Itera
             yield from tokens[start : index + 1]
             index += 1
             continue
-        header, namespace = _std_provider(text_at(tokens, index), on_nvidia)
+        header, namespace = _std_provider(text_at(tokens, index), target.is_nvidia)
         headers += filter(None, [header])
         yield from tokens[start].replaced(f"{namespace}::")
         yield from tokens[index : index + 1]
@@ -272,7 +279,7 @@ def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Itera
 
 def _std_provider(name: str, on_nvidia: bool) -> tuple[str | None, str]:
     """The header and the namespace in which to find one of the standard library's names."""
-    if name in ("min", "max", "clamp", "swap"):
+    if re.fullmatch(_IN_ALGORITHMS_H, name):
         return "algorithms.h", "::mtc_std"
     if name == "complex" and not on_nvidia:
         return "complex_number.h", "::thrust"

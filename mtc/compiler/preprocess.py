@@ -94,7 +94,8 @@ class Preprocessor:
             active = not branches or branches[-1].active
             word = text_at(line, 1)
             if line[0].text != "#":
-                self._pending += line if active else []
+                if active:
+                    self._pending += line
             elif word in ("if", "ifdef", "ifndef"):
                 taken = active and self._test(line, directory)
                 branches.append(_Branch(line[0], taken, taken or not active))

@@ -109,7 +109,8 @@ def _closure(found: list[_Piece], roots: Iterable[str]) -> Iterator[_Piece]:
         name = names.pop()
         for piece in waiting.pop(name, ()):
             piece.needs.remove(name)
-            ready += [] if piece.needs else [piece]
+            if not piece.needs:
+                ready.append(piece)
 
 
 def _names_used(tokens: list[Token]) -> set[str]:

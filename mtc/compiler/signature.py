@@ -13,6 +13,7 @@ from mtc.compiler.declarations import (
     descendants,
     source_of,
 )
+from mtc.compiler.library import TEMPLATE_ARGUMENTS_MACRO
 from mtc.compiler.tokens import Token, closing, outermost, spell
 from mtc.model.errors import CompileError
 
@@ -28,9 +29,15 @@ class WrittenParameter:
 class Kernel:
     name: str
     qualified_name: str
-    template_arguments: str  # With their angle brackets, or empty.
+    written_arguments: str  # The template's, with their angle brackets; or empty.
     definition: Declaration
     declarations: list[Declaration]  # The definition, prototypes and specialisations.
+
+    @property
+    def template_arguments(self) -> str:
+        """Names from `std` are spelled differently for each target, whose text defines a macro."""
+        is_portable = "std" not in self.written_arguments
+        return self.written_arguments if is_portable else f" {TEMPLATE_ARGUMENTS_MACRO}"
 
     @property
     def entry(self) -> str:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 class Target:
     test: str  # The condition that selects it, once all earlier targets' have failed.
     macros: dict[str, int]
+    is_nvidia: bool = False
 
 
 def _nvidia(architecture: int) -> Target:
-    return Target(f"__CUDA_ARCH__ >= {architecture}", {"__CUDA_ARCH__": architecture})
+    return Target(f"__CUDA_ARCH__ >= {architecture}", {"__CUDA_ARCH__": architecture}, True)
 
 
 # The CPU and AMD pose as an A100: without `__CUDA_ARCH__`, guarded kernels would be empty.

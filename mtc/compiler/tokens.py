@@ -21,8 +21,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-OPENERS = frozenset("([{")
-CLOSERS = frozenset(")]}")
+_OPENERS = frozenset("([{")
+_CLOSERS = frozenset(")]}")
 ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="})
 
 
@@ -104,7 +104,7 @@ def closing(tokens: Sequence[Token], start: int) -> int:
     """The index of the bracket that closes the one at `start`."""
     depth = 0
     for index in range(start, len(tokens)):
-        depth += (tokens[index].text in OPENERS) - (tokens[index].text in CLOSERS)
+        depth += (tokens[index].text in _OPENERS) - (tokens[index].text in _CLOSERS)
         if depth == 0:
             return index
     raise tokens[start].error(f"this '{tokens[start].text}' is never closed")
@@ -123,7 +123,7 @@ def outermost(tokens: Sequence[Token], start: int = 0) -> Iterator[int]:
     index = start
     while index < len(tokens):
         yield index
-        index = closing(tokens, index) + 1 if tokens[index].text in OPENERS else index + 1
+        index = closing(tokens, index) + 1 if tokens[index].text in _OPENERS else index + 1
 
 
 def _would_merge(left: str, right: str) -> bool:

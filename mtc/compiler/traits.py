@@ -10,7 +10,7 @@ from mtc.compiler.declarations import Declaration
 from mtc.compiler.library import refusal
 from mtc.compiler.reach import is_launch
 from mtc.compiler.state import mutable_variables
-from mtc.compiler.targets import AMD, CPU, Target
+from mtc.compiler.targets import CPU, Target
 from mtc.compiler.tokens import ASSIGNMENTS, Token, after_subscripts, closing, outermost, text_at
 
 _COOPERATIVE = re.compile(
@@ -71,7 +71,7 @@ def traits_of(declarations: list[Declaration]) -> Traits:
 
 def check_support(tokens: list[Token], target: Target) -> None:
     """Refuse by name what only an NVIDIA GPU can run."""
-    if target not in (CPU, AMD):
+    if target.is_nvidia:
         return
     for index, token in enumerate(tokens):
         instructions = _assembly(tokens, index) if token.text in _ASM else ""

@@ -525,11 +525,11 @@ CASES = {
         #include <cuda_fp16.h>
         #include <mma.h>
         using namespace nvcuda;
-        template <class I, class T>
-        __global__ void k(I n, T* out) { out[threadIdx.x] = float(n); }""",
-        np.full(64, 3, np.float16),
-        {"n": 3},
-        name="k<uint8_t, half>",
+        template <class I, class T, class Op, int start = 0>
+        __global__ void k(I n, int m, T* out) { out[threadIdx.x] = float(Op()(n, m)); }""",
+        np.full(64, 5, np.float16),
+        {"n": 3, "m": 2},
+        name="k<std::uint8_t, half, std::plus<int>>",
     ),
     "PyTorch's types": Case(
         """

@@ -203,3 +203,22 @@ def test_sanitising_gives_the_line_of_a_bad_access(barrier, memory, monkeypatch)
 def test_sanitising_needs_its_environment():
     with pytest.raises(CompileError, match="sanitize=True"):
         OnCpu(describe("__global__ void k() {}", flags=["-fsanitize=address"]))
+
+
+def test_what_another_file_defines_is_never_taken_for_zero(tmp_path):
+    (tmp_path / "other.cu").write_text(
+        "__constant__ int base = 5; __device__ int f() { return 1; }"
+    )
+    source = """extern __constant__ int base; extern __device__ int out; __device__ int f();
+        __global__ void k(int* out) { *out = base + F; }"""
+    with pytest.raises(
+        CompileError, match=r"'base' \(<kernel>:1\) is extern.*-include.*constants="
+    ):
+        describe(source, flags=["-DF=0"])
+    if nvrtc.toolchain().version:
+        with pytest.raises(CompileError, match=r"'f' is only declared.*-include"):
+            describe(source, flags=["-DF=f()"], constants={"base": 7})
+    out = np.zeros(2, np.int32)
+    OnCpu(describe(source, flags=["-DF=0"], constants={"base": 7}))(out)
+    OnCpu(describe(source, flags=["-DF=f()", "-include", str(tmp_path / "other.cu")]))(out[1:])
+    assert out.tolist() == [7, 6]

@@ -136,7 +136,8 @@ def _uses(symbol: str, text: str) -> Iterator[Place]:
     for callee in wanted:
         for caller, body in bodies:
             for use in re.findall(rf"(?m)^.*@{re.escape(callee)}(?![\w$]).*", body):
-                wanted += [caller] * (caller not in wanted)
+                if caller not in wanted:
+                    wanted.append(caller)
                 node = use.partition("!dbg ")[2].partition(",")[0]
                 while node:
                     file = field(field(field(node, "scope"), "file"), "filename")

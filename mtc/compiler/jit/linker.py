@@ -5,11 +5,11 @@ from __future__ import annotations
 from mtc.model.errors import CompileError
 
 
-def link(architecture: str, ptx: str, *cubins: bytes, options: tuple[str, ...] = ()) -> bytes:
+def link(architecture: str, ptx: str, *cubins: bytes) -> bytes:
     from cuda.bindings import nvjitlink
 
     try:
-        linker = nvjitlink.create(1 + len(options), [f"-arch={architecture}", *options])
+        linker = nvjitlink.create(1, [f"-arch={architecture}"])
     except (RuntimeError, nvjitlink.nvJitLinkError) as error:
         raise CompileError(
             f"This needs nvJitLink for {architecture}, which comes with mtc's cuda13 and cuda12 "

@@ -94,10 +94,9 @@ def _portable() -> Iterator[None]:
 def _compile(function: Any, copies: Copies, signature: Signature) -> tuple[tuple[int, ...], Any]:
     """Where annotations leave it open, arrays get the fewest axes with which the code compiles."""
     failures: list[Exception] = []
-    for ranks in itertools.islice(
-        _guesses([each.rank for each in signature.inputs]), _MOST_GUESSES
-    ):
-        elements = [numba.from_dtype(each.parameter.dtype) for each in signature.inputs]
+    elements = [numba.from_dtype(each.parameter.dtype) for each in signature.inputs]
+    guesses = _guesses([each.rank for each in signature.inputs])
+    for ranks in itertools.islice(guesses, _MOST_GUESSES):
         arguments = tuple(
             types.Array(element, rank, "C", readonly=True) if rank else element
             for element, rank in zip(elements, ranks, strict=True)
