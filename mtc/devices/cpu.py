@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,6 +31,7 @@ class _Host(ctypes.Structure):
         ("running", ctypes.c_void_p),
         ("ids", ctypes.c_char_p),
         ("deadline", ctypes.c_uint64),
+        ("do_chore", ctypes.c_void_p),
     )
 
 
@@ -43,16 +43,17 @@ class _Moment(float):
         return self - earlier
 
 
+@functools.cache
+def _sweeper() -> ctypes.CDLL:
+    library = compiler.build_for_cpu(compiler.EMPTY_PROGRAM, sweeper("cpu"))
+    library.mtc_sweep.argtypes, library.mtc_sweep.restype = [ctypes.c_void_p, ctypes.c_int64], None
+    return library
+
+
 class CpuStream:
     @property
     def urgent(self) -> CpuStream:
         return self
-
-    @functools.cached_property
-    def _sweep(self) -> Any:
-        sweep = compiler.build_for_cpu(compiler.EMPTY_PROGRAM, sweeper("cpu")).mtc_sweep
-        sweep.argtypes, sweep.restype = [ctypes.c_void_p, ctypes.c_int64], None
-        return sweep
 
     def upload(self, address: int, source: Array) -> None:
         ctypes.memmove(address, source.ctypes.data, source.nbytes)
@@ -64,7 +65,7 @@ class CpuStream:
         ctypes.memset(address, 0, nbytes)
 
     def sweep(self, spans: int, count: int, most_pieces: int) -> None:
-        self._sweep(spans, count)
+        _sweeper().mtc_sweep(spans, count)
 
     def mark(self) -> _Moment:
         return _Moment(time.perf_counter())
@@ -139,7 +140,7 @@ class Cpu:
         self._library(program)
 
     def load(self, program: Program) -> CpuKernel:
-        self._streams[0].sweep(0, 0, 0)  # So that its compiling counts as such.
+        self._host.do_chore = ctypes.cast(_sweeper().mtc_chore, ctypes.c_void_p)
         return CpuKernel(self._library(program), self._host)
 
     def annotate(self, name: str) -> Callable[[], None]:

@@ -34,6 +34,7 @@ _SLOT_BITS = 32
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _VALUELESS = 1  # Committed, but the value stayed on the device because nobody needs it.
 _ONE = np.int32(1)  # With any other type, `ufunc.at` takes its slow path.
+_WORTH_PUTTING_OFF = 1 << 12
 _WORTH_SHRINKING = 1 << 12
 
 
@@ -43,6 +44,7 @@ class _Chunk:
     ids: Ints
     live: int
     nbytes: int
+    consecutive: bool  # Whether its ids are.
 
 
 class Store(Pages):
@@ -56,6 +58,8 @@ class Store(Pages):
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
         self._unneeded: list[Ints] = []
+        self._dropped: list[Ints] = []
+        self._any_failed = False
         self.nbytes = 0
         self._moves = 0  # Odd while a chunk is moving, so that readers know to look again.
 
@@ -79,6 +83,8 @@ class Store(Pages):
 
     def failures(self, ids: Rows) -> dict[int, Failure]:
         """The failed ones among settled calls, by position."""
+        if not self._any_failed:
+            return {}
         where = self.where[ids]
         if not len(failed := nonzero(where < 0)):
             return {}
@@ -104,10 +110,24 @@ class Store(Pages):
         while True:
             moves = self._moves
             with contextlib.suppress(KeyError):
-                pieces = list(self._pieces(self.where[ids]))
+                pieces = self._runs(ids) if isinstance(ids, slice) else None
+                pieces = pieces or list(self._pieces(self.where[ids]))
                 if moves == self._moves and not moves % 2:
                     return pieces
             assert moves != self._moves or moves % 2, "only held, committed calls can be read"
+
+    def _runs(self, ids: slice) -> list[tuple[Rows, Values]] | None:
+        """Without a look at each call, if every chunk holds consecutive ones."""
+        pieces: list[tuple[Rows, Values]] = []
+        done, count = 0, ids.stop - ids.start
+        while done < count:
+            number, slot = divmod(self.where.item(ids.start + done), 1 << _SLOT_BITS)
+            if not (chunk := self._chunks[number]).consecutive:
+                return None
+            taken = min(len(chunk.ids) - slot, count - done)
+            pieces.append((slice(done, done + taken), chunk.values[slot : slot + taken]))
+            done += taken
+        return pieces
 
     def _pieces(self, where: Ints) -> Iterator[tuple[Rows, Values]]:
         if len(where) and (runs := few_runs(where[1:] - where[:-1] != 1)):
@@ -126,8 +146,9 @@ class Store(Pages):
             return
         number = next(self._numbers)
         nbytes = 0 if isinstance(values, list) else values.nbytes + ids.nbytes
-        self._chunks[number] = _Chunk(values, ids, len(ids), nbytes)
+        self._chunks[number] = _Chunk(values, ids, len(ids), nbytes, isinstance(rows, slice))
         self.nbytes += nbytes
+        self._any_failed |= isinstance(values, list) and bool(values)
         first, sign = number << _SLOT_BITS, -1 if isinstance(values, list) else 1
         self.where[rows] = np.arange(sign * first, sign * (first + len(ids)), sign)
 
@@ -137,6 +158,12 @@ class Store(Pages):
 
     def drop(self, rising: Ints) -> None:
         """These calls' futures are gone."""
+        if len(rising) > _WORTH_PUTTING_OFF and self.where.item(rising.item(-1)):
+            self._dropped.append(rising)  # Most likely all done, so no bundle would differ.
+        else:
+            self._drop_now(rising)
+
+    def _drop_now(self, rising: Ints) -> None:
         self.holds[run_of(rising)] -= 1
         self._note_unneeded(rising)
 
@@ -157,6 +184,8 @@ class Store(Pages):
 
     def tidy(self) -> None:
         """Free the outcomes that nothing needs. No order waits for this, so it comes after them."""
+        while self._dropped:
+            self._drop_now(self._dropped.pop())
         if not self._unneeded:
             return
         every, self._unneeded = run_of(union(self._unneeded)), []

@@ -8,6 +8,7 @@ struct Host {
   volatile i64* running;  // The id of the call, for whoever finds this worker dead.
   const i64* ids;         // By shared row.
   u64 deadline;
+  void (*do_chore)(const Span*, i64 row);  // The sweeper's, so that no kernel compiles it again.
 
   MTC_INLINE u64 now() const {
     long time[2];
@@ -38,10 +39,8 @@ MTC_KERNEL void mtc_run(const mtc_table::Host* mtc_host, const mtc_table::Part* 
   for (long long mtc_at = mtc_first; mtc_at < mtc_first + mtc_count; ++mtc_at) {
     const long long mtc_row = mtc_part.order[mtc_at], mtc_shared_row = mtc_part.first_row + mtc_row;
     if (mtc_host->ids) *mtc_host->running = mtc_host->ids[mtc_shared_row];
-    for (long long index = 0; index < mtc_part.chore_count; ++index) {
-      const mtc_table::Span& chore = mtc_part.chores[index];
-      mtc_table::add_sum(chore, mtc_row, mtc_table::apply(chore, mtc_row, 0, 1));
-    }
+    for (long long index = 0; index < mtc_part.chore_count; ++index)
+      mtc_host->do_chore(mtc_part.chores + index, mtc_row);
     if (mtc_part.chore_count) mtc_time = mtc_host->now();
     const dim3 mtc_grid(mtc_part.grid_x[mtc_row], mtc_part.grid_y[mtc_row], mtc_part.grid_z[mtc_row]);
     if (mtc_grid.x && mtc_grid.y && mtc_grid.z) {
