@@ -143,7 +143,9 @@ def shapes():
     yield "Two kernels along one chain", chain, 10_000, 1
     graph = functools.partial(mixed_kernels, kinds=50, width=499)
     yield "Fifty kernels in one graph", graph, 20_000, 2
-    yield "Kernels alternating with Python tasks", with_python, 10_000, 2
+    for width in (100, 1000):
+        name = f"Kernels alternating with Python tasks, {width:,} wide"
+        yield name, functools.partial(with_python, width=width), 20_000, 2
 
 
 def pool_rate():
