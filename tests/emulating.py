@@ -55,7 +55,11 @@ class Kernel:
         return 1
 
     def launch(self, stream, part, launch, tickets):
-        for grid, arguments in launch.steps(part, tickets):
+        step = (ctypes.c_int64 * 4)(part, launch.first, launch.calls, tickets)
+        # A launch in a CUDA graph reads its arguments from memory.
+        fused = (ctypes.addressof(step), 0, 0, 0, 0) if launch.first % 2 else (*step, 0)
+        steps = launch.steps(part) if launch.grid else [((launch.blocks, 1, 1), fused)]
+        for grid, arguments in steps:
             self.run(*grid, *launch.block, launch.shared_bytes, *arguments)
 
 

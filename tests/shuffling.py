@@ -114,7 +114,7 @@ class Shuffler(Cpu):
         block[:] = 0xDD
         self.graveyard.append(block)
 
-    def halves(self):
+    def can_split(self):
         return True
 
     def streams(self, half=None):

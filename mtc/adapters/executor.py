@@ -168,7 +168,7 @@ class Executor(concurrent.futures.Executor):
     def _follow(self, futures: FutureArray, _: int = 0) -> None:
         """Keep a map until its last call has ended."""
         loop = self._engine._loop
-        unfinished = futures._ids[~loop.outcomes.settled(futures._ids)]
+        unfinished = futures._ids[~loop.store.settled(futures._ids)]
         if len(unfinished):
             loop.watch(unfinished[-1:], functools.partial(self._follow, futures))
         else:
@@ -244,7 +244,7 @@ def _results(futures: FutureArray, deadline: float | None, loop: Loop) -> Iterat
 
 def _ready_values(futures: FutureArray, loop: Loop) -> list[Any]:
     """Up to the first row that is unfinished or has failed."""
-    ids, store = futures._ids, loop.outcomes
+    ids, store = futures._ids, loop.store
     settled = int(np.append(store.settled(ids), False).argmin())
     count = next(iter(store.failures(ids[:settled])), settled)
     return assemble(count, store.resolve(ids[:count], 0), stack=False) if count else []

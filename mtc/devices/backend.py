@@ -30,10 +30,9 @@ class Launch(NamedTuple):
     waits: bool  # Some blocks wait for others, so they must take tickets.
     grid: Shape | None = None  # For one call that can't be fused.
 
-    def steps(self, part: int, tickets: int) -> list[tuple[Shape, tuple[int, ...]]]:
-        """The grids to launch on a GPU, each with the arguments of `mtc_run`."""
-        if self.grid is None:
-            return [((self.blocks, 1, 1), (part, self.first, self.calls, tickets, 0))]
+    def steps(self, part: int) -> list[tuple[Shape, tuple[int, ...]]]:
+        """For a call that can't be fused: its helpers' grid and its own, with their arguments."""
+        assert self.grid is not None
         helpers = self.blocks - math.prod(self.grid)
         steps = [((helpers, 1, 1), 0), (self.grid, helpers)]
         return [(grid, (part, self.first, 1, 0, skip)) for grid, skip in steps if all(grid)]
@@ -89,7 +88,7 @@ class Backend(Protocol):
     def pinned(self, nbytes: int) -> Array:
         """Host bytes that copies can use while the host goes on."""
 
-    def halves(self) -> bool:
+    def can_split(self) -> bool:
         """Whether the device splits into two sets of multiprocessors."""
 
     def streams(self, half: int | None = None) -> Sequence[Stream]: ...

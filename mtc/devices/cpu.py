@@ -121,7 +121,7 @@ class Cpu:
     def pinned(self, nbytes: int) -> Array:
         return np.empty(nbytes, np.uint8)
 
-    def halves(self) -> bool:
+    def can_split(self) -> bool:
         return False
 
     def streams(self, half: int | None = None) -> Sequence[CpuStream]:

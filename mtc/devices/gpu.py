@@ -141,7 +141,7 @@ class GpuKernel:
         if launch.grid is None:
             stream.queue.add(function, part, launch, tickets)
             return
-        for grid, arguments in launch.steps(part, tickets):
+        for grid, arguments in launch.steps(part):
             together = grid is launch.grid and self._program.grid_sync
             launch_grid(
                 function, grid, block, launch.shared_bytes, stream.handle, arguments, together
@@ -212,7 +212,7 @@ class Gpu:
         found = split_streams(self._slots)
         return [[GpuStream(usual, self, urgent) for usual, urgent in half] for half in found]
 
-    def halves(self) -> bool:
+    def can_split(self) -> bool:
         return bool(self._halves)
 
     def streams(self, half: int | None = None) -> Sequence[GpuStream]:

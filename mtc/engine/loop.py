@@ -43,6 +43,8 @@ _IDLE_SECONDS = 0.001  # Open calls are sealed when none has been added for this
 _OLDEST_SECONDS = (
     0.02  # or when the first is this old; in a long stream of calls, a few times that.
 )
+_SOONEST_SECONDS = 0.004  # Or this old, for the first calls after a wait.
+_HEAD_START_CALLS = 1 << 18
 _TICK_SECONDS = 0.2
 
 
@@ -53,13 +55,13 @@ class Loop:
         self, settings: Settings, pool: Pool, recorder: Recorder, journal: Journal | None
     ) -> None:
         self.scheduler = Scheduler(settings)
-        self.outcomes = self.scheduler.store
+        self.store = self.scheduler.store
         self.intake = Intake(self)
         self.threads = ScriptThreads(self.wake)
         self.notices = Notices(self.threads)
         self.error: BaseException | None = None
         self._pool, self._recorder, self._journal = pool, recorder, journal
-        self._driver = DriverCalls(self.outcomes, self.intake, self.threads, self._post)
+        self._driver = DriverCalls(self.store, self.intake, self.threads, self._post)
         self._inbox: collections.deque[Any] = collections.deque()
         self._gates: list[Gate] = []
         self._watchers = Watchers()
@@ -120,11 +122,11 @@ class Loop:
             self.flush()
 
     def wait(self, ids: Rows, timeout: float | None) -> bool:
-        settled = AllSettled(self.outcomes, ids)
+        settled = AllSettled(self.store, ids)
         if settled():
             return True
         self.about_to_block()
-        return self._pass(settled, timeout) or AllSettled(self.outcomes, ids)()
+        return self._pass(settled, timeout) or AllSettled(self.store, ids)()
 
     def wait_for_all(self, timeout: float | None) -> bool:
         if self.threads.inside:
@@ -162,7 +164,7 @@ class Loop:
     def pick_now(self, batch: Batch) -> None:
         if not self._ended:
             raise RuntimeError("The engine is closing.")
-        picking.pick_now(self.outcomes, batch)
+        picking.pick_now(self.store, batch)
 
     def stop(self, patience: float | None) -> None:
         """Cancel whatever is unsettled, end the workers, and wait that long for callbacks."""
@@ -247,6 +249,8 @@ class Loop:
             self._last_growth = intake.next_ref, now
         opened, idle = intake.opened, not 0 <= now - self._last_growth[1] < _IDLE_SECONDS
         oldest = _OLDEST_SECONDS * intake.rows_per_seal / FEWEST_ROWS_PER_SEAL
+        if intake.sealed_ref <= intake.stream_start and not self.scheduler.graph.unsettled:
+            oldest = _SOONEST_SECONDS
         return bool(self._inbox) or opened is None or idle or now - opened > oldest
 
     def _step(self) -> None:
@@ -285,9 +289,8 @@ class Loop:
         if intake.opened is not None or not intake.pause_at:
             began = time.perf_counter()
             if batches := intake.seal():
-                look_up = self._journal.submitted(batches) if self._journal else None
-                events.append(Submitted(batches, look_up))
                 self.notices.submitted(batches)
+                events.append(self._submission(self._after_head_start(batches)))
             spent, intake.submit_seconds = intake.submit_seconds, 0.0
             self._recorder.spent("submit", spent + time.perf_counter() - began)
         requests: list[Any] = []
@@ -301,6 +304,18 @@ class Loop:
         if len(drops.ids):
             events.append(Dropped(drops.ids, drops.unread))
         return requests
+
+    def _submission(self, batches: list[Batch]) -> Submitted:
+        return Submitted(batches, self._journal.submitted(batches) if self._journal else None)
+
+    def _after_head_start(self, batches: list[Batch]) -> list[Batch]:
+        """Entering a large map takes a while, so idle devices start on a part. Returns the rest."""
+        batch, busy = batches[0], self.scheduler.graph.unsettled
+        if len(batches) > 1 or len(batch) < 2 * _HEAD_START_CALLS or busy:
+            return batches
+        head = self._submission([batch[:_HEAD_START_CALLS]])
+        self._follow(self.scheduler.step([head], time.time()))
+        return [batch[_HEAD_START_CALLS:]]
 
     def _follow(self, instructions: Instructions) -> None:
         for order in instructions.orders:
@@ -330,7 +345,7 @@ class Loop:
             self._pool.send(order)
 
     def _watch(self, ids: Ints, watcher: Watcher) -> None:
-        settled = self.outcomes.settled(ids)
+        settled = self.store.settled(ids)
         self._watchers.add(ids[~settled].tolist(), watcher)
         self._call_back([(watcher, call) for call in ids[settled].tolist()])
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mtc.model.arrays import Arrays
+from mtc.model.arrays import Arrays, is_numeric
 from mtc.model.batch import Batch
 from mtc.model.indexing import Ints, groups, ints
 from mtc.model.packing import pack, unpack
@@ -33,10 +33,6 @@ def value_of(store: Store, ref: int) -> Any:
     return found[0].value(found[1], ref & OUTPUT_MASK)
 
 
-def _is_numeric(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind in "biufc"
-
-
 def _as_rows(stack: np.ndarray) -> Values:
     return Outputs(("",), (Arrays.of_rows(stack),))
 
@@ -47,7 +43,7 @@ def collect(store: Store, batch: Batch, outcome: Evaluated) -> None:
     try:
         pieces = store.resolve(refs >> OUTPUT_BITS, refs & OUTPUT_MASK)
         whole = assemble(len(refs), pieces, how) if len(refs) else how()
-        values = _as_rows(whole[np.newaxis]) if _is_numeric(whole) else Objects([pack(whole)])
+        values = _as_rows(whole[np.newaxis]) if is_numeric(whole) else Objects([pack(whole)])
         outcome.values.append((batch.ids, values))
     except Exception as error:
         outcome.errors[batch.ids.item()] = Failure(error)
@@ -65,7 +61,7 @@ def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> No
             value = value_at(ref)
             if length is not None and len(value) != length:
                 raise ValueError(f"rows({length}) was asked of a value with {len(value)} rows")
-            if length is not None and _is_numeric(value):
+            if length is not None and is_numeric(value):
                 outcome.values.append((ids, _as_rows(value[ints(take(keys, rows))])))
             else:
                 items += [pack(_item(value, unpack(key))) for key in take(keys, rows)]

@@ -57,6 +57,11 @@ class TaskBase(abc.ABC):
     def options(self, /, **overrides: Any) -> Self:
         """The same task with other options."""
 
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __repr__(self) -> str:
         names = ", ".join(parameter.name for parameter in self.inputs if parameter.required)
         return f"<mtc task {self.name}({names})>"

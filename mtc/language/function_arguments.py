@@ -15,7 +15,7 @@ from mtc.language.claims import writers
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.language.intake import Intake
-from mtc.model.arrays import Arrays, on_device
+from mtc.model.arrays import Arrays, is_numeric, on_device
 from mtc.model.batch import Column, Constant
 from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS, Inline, Link, Packed, pack, unpack
@@ -131,7 +131,7 @@ class Capture:
             rows = [future.result() for future in rows]
         if isinstance(rows, range):
             return Column(rows)
-        if type(rows) is np.ndarray and rows.dtype.kind in "biufc":
+        if is_numeric(rows):
             return Column(rows.copy() if rows.ndim == 1 else Arrays.of_rows(rows))
         if ATOMS.issuperset(map(type, rows)):
             return Column(list(rows))

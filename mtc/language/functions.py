@@ -224,11 +224,6 @@ class FunctionTask(TaskBase):
         other._set_options(overrides)
         return other
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
-
     def __reduce__(self) -> Any:
         return _Absent, (self.name,)
 

@@ -113,7 +113,7 @@ class FutureArray:
         self._mark_used()
         if not self._intake.sink.wait(self._rows, timeout):
             raise TimeoutError(f"{self._kind._task_name} did not finish within {timeout} s")
-        failures = self._intake.sink.outcomes.failures(self._rows)
+        failures = self._intake.sink.store.failures(self._rows)
         for failure in failures.values():
             failure.observe()
         return failures
@@ -128,7 +128,7 @@ class FutureArray:
             failure.value()
         if not len(self):
             return self._empty()
-        pieces = self._intake.sink.outcomes.resolve(self._rows, self._outputs)
+        pieces = self._intake.sink.store.resolve(self._rows, self._outputs)
         return assemble(len(self), pieces, self._kind._stacks)
 
     def exceptions(self, timeout: float | None = None) -> dict[int, BaseException]:
@@ -136,13 +136,13 @@ class FutureArray:
         return {row: failure.error() for row, failure in self._failures(timeout).items()}
 
     def done(self) -> bool:
-        return bool(self._intake.sink.outcomes.settled(self._ids).all())
+        return bool(self._intake.sink.store.settled(self._ids).all())
 
     def cancel(self) -> bool:
         """Cancel the rows that are not on a device or done. True if all are now cancelled."""
         self._mark_used()
         self._intake.sink.cancel(self._ids)
-        failures = self._intake.sink.outcomes.failures(self._ids).values()
+        failures = self._intake.sink.store.failures(self._ids).values()
         return sum(failure.cancelled for failure in failures) == len(self)
 
     def reduce(self, task: TaskBase) -> Future:
@@ -157,8 +157,8 @@ class FutureArray:
         return level[0]
 
     def __await__(self) -> Any:
-        outcomes = self._intake.sink.outcomes
-        while len(open_ids := self._ids[~outcomes.settled(self._ids)]):
+        store = self._intake.sink.store
+        while len(open_ids := self._ids[~store.settled(self._ids)]):
             yield from settling(self._intake, open_ids[-1:])  # The last tends to finish last.
         return self.result()
 
@@ -166,7 +166,7 @@ class FutureArray:
         raise TypeError("A FutureArray can't be pickled or captured: pass it as an argument.")
 
     def __repr__(self) -> str:
-        done = np.count_nonzero(self._intake.sink.outcomes.settled(self._ids))
+        done = np.count_nonzero(self._intake.sink.store.settled(self._ids))
         return f"<FutureArray of {self._kind._task_name}: {done:,} of {len(self):,} done>"
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mtc.model.batch import Batch, Column
 from mtc.model.indexing import NO_IDS, Ints, Mask, Rows, distinct, union
+from mtc.model.merging import merge_maps
 from mtc.model.task import Task
 from mtc.model.values import OUTPUT_BITS, Failure, Values
 
@@ -22,7 +23,7 @@ _ROWS_PER_BATCH = 128  # A seal waits for this many more, since each batch has i
 _ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other are sealed together.
 
 
-class Outcomes(Protocol):
+class Store(Protocol):
     def find(self, call: int) -> tuple[Values | Failure, int] | None: ...
     def settled(self, ids: Ints) -> Mask: ...
     def failures(self, ids: Rows) -> dict[int, Failure]: ...
@@ -35,7 +36,7 @@ class Sink(Protocol):
     error: BaseException | None  # Of the engine itself.
 
     @property
-    def outcomes(self) -> Outcomes: ...
+    def store(self) -> Store: ...
 
     def wake(self) -> None:
         """There are open calls."""
@@ -96,9 +97,9 @@ class Drops(NamedTuple):
 class Intake:
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
-        self.find = sink.outcomes.find
+        self.find = sink.store.find
         self.lock = threading.RLock()  # Finalisers and signal handlers may make calls.
-        self.next_ref = 0
+        self.next_ref = self.sealed_ref = 0
         self.stream_start = 0  # The first call since the script last waited for a result.
         self.pause_at = FEWEST_ROWS_PER_SEAL * REF_STEP  # Who gets this far waits for a seal.
         self.closed = False
@@ -181,12 +182,12 @@ class Intake:
             maps, self._maps = self._maps, []
             for each in rows:
                 each.by_form.clear()
-            self.opened = None
+            self.opened, self.sealed_ref = None, self.next_ref
             self.pause_at = self.next_ref + self.rows_per_seal * REF_STEP
-        batches = [each.seal() for each in rows if each.cells] + maps
+        batches = [each.seal() for each in rows if each.cells]
         if (witness := self.witness) is not None:
-            witness += batches
-        return batches
+            witness += batches + maps
+        return batches + merge_maps(maps)
 
 
 def _ids_of(refs: list[int]) -> Ints:

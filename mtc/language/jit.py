@@ -107,8 +107,8 @@ class JitTask(TaskBase):
         return other
 
     def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _frozen=None)
+        other = super().__copy__()
+        other._frozen = None
         return other
 
     def __reduce__(self) -> Any:

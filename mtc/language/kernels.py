@@ -71,6 +71,9 @@ class KernelTask(TaskBase):
         }
         self._defaults = {python_name(p.name): p.default for p in given if p.default is not None}
         self._fixed: dict[str, Any] = {}
+        self._renames = any(python_name(p.name) != p.name for p in given)
+        dtypes = [definition.parameters[number].dtype for number in definition.outputs]
+        self._empty = empty_outputs(self.output_names, dtypes)
         self._kind = future_kind(self.name, self.output_names, True, "inout" in definition.roles)
         self._set_options(options)
 
@@ -80,44 +83,47 @@ class KernelTask(TaskBase):
         freeze = functools.partial(_form, self.definition, options, self._arguments)
         self._frozen = Frozen(rules, freeze)
         self._watches = bool(Captured(rules))
-        self._write_call()
-
-    def _write_call(self) -> None:
-        optional = self._defaults | self._fixed
-        free = [name for name in self._arguments if name not in self._fixed]
-        parameters = [f"{n}=_mtc_optional[{n!r}]" if n in optional else n for n in free]
-        if self._fixed:
-            parameters += ["*", *(f"{name}=_mtc_optional[{name!r}]" for name in self._fixed)]
-        namespace: dict[str, Any] = {
-            "_mtc_optional": optional,
+        self._codes: dict[tuple[str, ...], CodeType] = {}  # By the names that `partial` has fixed.
+        self._namespace: dict[str, Any] = {
             "_mtc_cached_scope": cached_scope.get,
             "_mtc_current_scope": current_scope,
             "_mtc_form": self._frozen.get if self._watches else self._frozen.get(),
             "_mtc_kind": self._kind,
             "_mtc_check": functools.partial(_check_shapes, self.definition),
             "_mtc_OneValue": OneValue,
+            **{f"_mtc_{each.__name__}": each for each in (type, isinstance, int, float, bool)},
+            **{f"_mtc_take_{name}": argument.take for name, argument in self._arguments.items()},
         }
-        namespace |= {f"_mtc_{f.__name__}": f for f in (type, isinstance, int, float, bool)}
+        self._write_call()
+
+    def _source(self) -> str:
+        free = [name for name in self._arguments if name not in self._fixed]
+        parameters = [f"{n}=_mtc_optional[{n!r}]" if n in self._defaults else n for n in free]
+        if self._fixed:
+            parameters += ["*", *(f"{name}=_mtc_optional[{name!r}]" for name in self._fixed)]
         cells = []
         for name, argument in self._arguments.items():
-            namespace[f"_mtc_take_{name}"] = argument.take
             quick, slow = argument.quick_check(name), f"_mtc_take_{name}({name}, _mtc_intake)"
             cells.append(f"{quick} else {slow}," if quick else f"{slow},")
-        source = _CALL.format(
+        return _CALL.format(
             parameters=", ".join(parameters),
             cells=" ".join(cells),
             named=", ".join(f"{name!r}: {name}" for name in self._arguments),
             check="_mtc_check(_mtc_row)" if self.definition.required else "",
             form="_mtc_form()" if self._watches else "_mtc_form",
         )
-        exec(_compiled(source), namespace)
+
+    def _write_call(self) -> None:
+        if (fixed := tuple(self._fixed)) not in self._codes:
+            self._codes[fixed] = _compiled(self._source())
+        namespace = self._namespace | {"_mtc_optional": self._defaults | self._fixed}
+        exec(self._codes[fixed], namespace)
         call = namespace.pop("call")
         call.__name__ = call.__qualname__ = self.name
         self._call = call
         self._bind = namespace.pop("bind")
         self._bind.__qualname__ = f"{self.name}.map"
-        reserved = any(python_name(p.name) != p.name for p in self.definition.parameters)
-        self.__call__ = functools.partial(_call_renaming, call) if reserved else call  # type: ignore[method-assign]
+        self.__call__ = functools.partial(_call_renaming, call) if self._renames else call  # type: ignore[method-assign]
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -163,15 +169,8 @@ class KernelTask(TaskBase):
         if count and self.definition.required:
             _check_shapes(self.definition, [_first_cell(column) for column in columns])
         form = self._frozen.get()
-        dtypes = [self.definition.parameters[number].dtype for number in self.definition.outputs]
-        empty = empty_outputs(self.output_names, dtypes)
         intake.submit_seconds += time.perf_counter() - began
-        return submit_map(scope, form.task, count, columns, form.keywords, self._kind, empty)
-
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
+        return submit_map(scope, form.task, count, columns, form.keywords, self._kind, self._empty)
 
     def __reduce__(self) -> Any:
         if self._fixed:

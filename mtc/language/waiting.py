@@ -45,7 +45,7 @@ def _completions(
 ) -> Iterator[Future]:
     for intake, calls in pending.items():
         ids = ints(list(calls))
-        for call in ids[intake.sink.outcomes.settled(ids)].tolist():
+        for call in ids[intake.sink.store.settled(ids)].tolist():
             yield from calls.pop(call)
     finished: queue.SimpleQueue[tuple[Intake, int]] = queue.SimpleQueue()
     watches = [

@@ -12,12 +12,18 @@ import numpy as np
 from mtc.model.blobs import BLOB_BYTES, Blob, freeze
 from mtc.model.indexing import Array, Ints, Rows, distinct, ints, offsets, ranges
 
+NUMBER_TYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
+
 Shape: TypeAlias = tuple[int, ...]
 Snapshot: TypeAlias = tuple[Shape, "bytes | Blob"]  # One array argument, as it was at the call.
 
 
 def on_device(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")
+
+
+def is_numeric(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
 
 
 def raw_bytes(array: Array) -> Array:

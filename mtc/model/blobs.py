@@ -68,13 +68,20 @@ class Blob:
         return self.view.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Blob.of, (pickle.PickleBuffer(self.view.data), self.key)
+        return Blob.of if len(self) >= BLOB_BYTES else _small, (
+            pickle.PickleBuffer(self.view.data),
+            self.key,
+        )
 
     def lend(self) -> tuple[Any, ...]:
         """A reduction for another process on this machine, valid while this blob lives."""
         if self._lease is None or len(self) < BLOB_BYTES:
             return self.__reduce__()
         return _borrow, (self.key, self._lease.path, self._start, len(self))
+
+
+def _small(data: Any, key: str) -> Blob:
+    return Blob(key, np.frombuffer(data, np.uint8).copy())
 
 
 def _borrow(key: str, path: str, start: int, nbytes: int) -> Blob:

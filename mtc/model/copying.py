@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from mtc.model.indexing import Array
 
 _PIECE_BYTES = 1 << 21  # Takes longer to copy than a thread takes to start.
-_MOST_THREADS = min(os.cpu_count() or 1, 8)
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MOST_THREADS = min(_CORES, 8)
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
@@ -22,9 +23,14 @@ def copy_all(pairs: Sequence[tuple[Array, Array]]) -> None:
     thread_count = min(sum([target.nbytes for target, _ in pairs]) // _PIECE_BYTES, _MOST_THREADS)
     pieces = iter(pairs if thread_count < 2 else [p for pair in pairs for p in _cut(*pair)])
 
+    errors: list[Exception] = []
+
     def work() -> None:
-        for target, source in pieces:
-            target[...] = source
+        try:
+            for target, source in pieces:
+                target[...] = source
+        except Exception as error:
+            errors.append(error)
 
     helpers = []
     for _ in range(thread_count - 1):
@@ -34,6 +40,8 @@ def copy_all(pairs: Sequence[tuple[Array, Array]]) -> None:
     work()
     for helper in helpers:
         helper.join()
+    if errors:
+        raise errors[0]
 
 
 def _cut(target: Array, source: Array) -> list[tuple[Array, Array]]:

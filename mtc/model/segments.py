@@ -7,6 +7,7 @@ child too, and drops it when the reader dies. So a segment that can be locked al
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -27,11 +28,13 @@ _MOST_SPARES = 256
 _MOST_TRIES = 8
 _WRITE_BYTES = 1 << 18
 
+_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def can_map() -> bool:
-    # A mapping costs two descriptors, and most of them belong to the user's script.
+    # A mapping costs up to three descriptors, and most of them belong to the user's script.
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _MOST_MAPPINGS)
     return hasattr(os, "memfd_create") and len(_mappings) + len(spares) < most
 
@@ -40,6 +43,11 @@ def is_mapping(buffer: Any) -> bool:
     """Whether memory came from `Lease.map`."""
     mapping = getattr(buffer, "obj", buffer)
     return type(mapping) is mmap.mmap and mapping in _mappings
+
+
+def _guard(memory: Array, access: int) -> None:
+    if spares.guarded and _mprotect(memory.ctypes.data, len(memory), access):
+        raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
 class _File:
@@ -84,7 +92,10 @@ class _Segment(_File):
     def fill(self, pieces: Sequence[Any], nbytes: int) -> None:
         before, self.nbytes = self.nbytes, nbytes
         if len(pieces) == 1 and 2 * before > nbytes:
-            copy_all([(self._writable(), np.frombuffer(pieces[0], np.uint8))])
+            target = self._mapped()
+            _guard(target, mmap.PROT_READ | mmap.PROT_WRITE)
+            copy_all([(target, np.frombuffer(pieces[0], np.uint8))])
+            _guard(target, mmap.PROT_READ)
             return
         # Writing makes new pages for less than faults do.
         with open(self._descriptor, "r+b", _WRITE_BYTES, closefd=False) as stream:
@@ -92,7 +103,7 @@ class _Segment(_File):
             stream.writelines(pieces)
             stream.truncate()
 
-    def _writable(self) -> Array:
+    def _mapped(self) -> Array:
         os.ftruncate(self._descriptor, self.nbytes)
         if self._mapping is None:
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
@@ -109,6 +120,8 @@ class Spares:
     def __init__(self) -> None:
         self._since: dict[_Segment, float] = {}
         self._keepers: set[object] = set()
+        # Where kernels run in this process, a stray write must not reach a result that has left it.
+        self.guarded = False
 
     def __len__(self) -> int:
         return len(self._since)
@@ -135,7 +148,7 @@ class Spares:
             self._since[segment] = time.monotonic()
 
     def take(self, nbytes: int) -> _Segment | None:
-        """The free one nearest in size. As it is resized, spares never add to peak memory."""
+        """A free one near that size. Any size will do, so that few lie unused beside new ones."""
         nearest = sorted(self._since.copy(), key=lambda segment: abs(segment.nbytes - nbytes))
         for segment in nearest[:_MOST_TRIES]:
             if (since := self._since.pop(segment, None)) is not None:

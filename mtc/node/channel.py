@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import zmq
 
+from mtc.model.arrays import NUMBER_TYPES
 from mtc.model.batch import Batch, Column
 from mtc.model.blobs import Blob
 from mtc.model.indexing import as_slice
@@ -48,7 +49,7 @@ def _by_position(kind: Any) -> Callable[[Any], Any]:
 _MESSAGES = (Batch, Column, Order, Outputs, Reply, Run, TaskTiming, Timing)
 _REDUCERS: dict[type, Callable[[Any], Any]] = {
     np.ndarray: _array,
-    **{type(np.dtype(code)): _dtype for code in "?bhilBHILefdFD"},
+    **{type(dtype): _dtype for dtype in NUMBER_TYPES},
     **{kind: _by_position(kind) for kind in _MESSAGES},
 }
 

@@ -8,7 +8,6 @@ import numbers
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
@@ -20,6 +19,7 @@ from typing import IO, Any, NamedTuple
 from mtc.model.errors import CommandFailed
 from mtc.node.context import context
 from mtc.node.outputs import Attempt, identity, private_paths
+from mtc.node.process import ending
 
 STDIN, AFTER = "_stdin", "_after"  # Keyword arguments that mtc adds to a call.
 
@@ -55,7 +55,7 @@ def run(recipe: Recipe, /, *args: Any, **kwargs: Any) -> Attempt:
         named = {path: identity(path) for path in (program, *words[1:], stdin or "")}
         code, tail = _execute(words, environment, stdin, paths, recipe)
         if code:
-            raise _failed(words, _ending(code), code, tail)
+            raise _failed(words, ending(code), code, tail)
         for (name, private), final in zip(paths.items(), finals, strict=True):
             if not private.exists():
                 problem = f"exited with 0 but did not write its output {name!r} ({final})"
@@ -129,12 +129,6 @@ def _forward(pipe: IO[bytes], tail: bytearray, quiet: bool) -> None:
             tail[:] = (tail + data)[-_TAIL_BYTES:]
             if not quiet:
                 print(decoder.decode(data), end="", file=sys.stderr, flush=True)
-
-
-def _ending(code: int) -> str:
-    if code > 0:
-        return f"exited with code {code}"
-    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
 def _failed(words: list[str], problem: str, code: int | None, tail: str) -> CommandFailed:

@@ -256,6 +256,7 @@ class LocalNode:
             worker.bury()
             self._tell_reaper(f"-{worker.pid}\n")
         self.workers.clear()
+        self._by_identity.clear()
         self._pipes.close()
         self._socket.close()
         self._context.term()

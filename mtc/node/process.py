@@ -24,6 +24,13 @@ _TAIL_CHARACTERS = 1500
 _GPU_ALLOWANCE = 1.0  # Seconds beyond twice the timeout, for a launch of many calls.
 
 
+def ending(code: int) -> str:
+    """A process's return code, in words."""
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
 @dataclass(frozen=True)
 class WorkerSpec:
     device: Device
@@ -131,11 +138,7 @@ class WorkerProcess:
             assert pipe is not None
             pipe.close()
         self._progress_path.unlink(missing_ok=True)
-        cause = (
-            f"exited with code {code}"
-            if code >= 0
-            else f"was ended by signal {-code} ({signal.strsignal(-code)})"
-        )
+        cause = ending(code)
         killed = -code in (signal.SIGKILL, signal.SIGTERM) and not self._timed_out
         if killed:
             cause += ", perhaps for lack of memory"

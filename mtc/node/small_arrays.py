@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtc.model.arrays import Arrays, Shape
+from mtc.model.arrays import NUMBER_TYPES, Arrays, Shape
 from mtc.model.blobs import BLOB_BYTES
 from mtc.model.indexing import Ints, groups, ints
 from mtc.model.results import Results
 from mtc.model.values import Objects, Outputs, take
 
-_TYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
-_TYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_TYPES)}
+_TYPE_NUMBERS = {dtype: number for number, dtype in enumerate(NUMBER_TYPES)}
 
 
 class SmallArray(NamedTuple):
@@ -35,7 +34,7 @@ class SmallArray(NamedTuple):
         return cls(number, shape, value.tobytes())
 
     def thaw(self) -> np.ndarray:
-        return np.frombuffer(self.data, _TYPES[self.type_number]).reshape(self.shape).copy()
+        return np.frombuffer(self.data, NUMBER_TYPES[self.type_number]).reshape(self.shape).copy()
 
 
 def by_column(ids: Ints, results: list[Any]) -> Results:
@@ -49,6 +48,6 @@ def by_column(ids: Ints, results: list[Any]) -> Results:
         if number < 0:
             pieces.append((ids[rows], Objects(items)))
         else:
-            arrays = Arrays.of_snapshots(_TYPES[number], [item[1:] for item in items])
+            arrays = Arrays.of_snapshots(NUMBER_TYPES[number], [item[1:] for item in items])
             pieces.append((ids[rows], Outputs(("",), (arrays,))))
     return pieces

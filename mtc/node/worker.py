@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import ctypes
+import gc
 import importlib
 import io
 import json
@@ -57,6 +58,8 @@ class Worker:
         if not self._backend.overlaps:
             threading.Thread(target=self._watch, daemon=True).start()
         spares.keep(self)
+        spares.guarded = self._backend.reads_host_memory
+        gc.freeze()  # A full collection would spend some 25 ms on the libraries' own objects.
         self._lock.acquire()
         self._socket.send(channel.READY)
         last_news = time.perf_counter()

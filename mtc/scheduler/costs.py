@@ -20,7 +20,8 @@ _RAMP = 32  # A bundle holds at most this many times the calls measured so far.
 _MOST_PLANNING = 2e-6  # Seconds a call.
 _MOST_GROWTH = 8
 _NO_SHARES = np.empty(0)
-_WORTH_A_MESSAGE = 1 / 16  # Of a bundle's time: less work than this isn't split among devices.
+# Of a bundle's time: less work than this isn't split among devices.
+_WORTH_A_MESSAGE = {"cpu": 1 / 16, "gpu": 1 / 5}
 
 
 @dataclass(slots=True)
@@ -162,7 +163,8 @@ class Costs:
             return Quota(0, 0)
         wave = cost.latency / cost.each
         # Half a fair share at a time, so that devices end together whatever the calls' lengths.
-        seeds = max(fair / 2, min(fair, wave), _WORTH_A_MESSAGE * device.bundle_seconds / cost.each)
+        fewest = _WORTH_A_MESSAGE[device.kind] * device.bundle_seconds / cost.each
+        seeds = max(fair / 2, min(fair, wave), fewest)
         # Leave room for consumers; and let an idle GPU start while the next bundle is planned.
         parts = self._growth.get(profile, _MOST_GROWTH) if chained else 1
         parts = _MOST_GROWTH if idle and device.kind == "gpu" else parts

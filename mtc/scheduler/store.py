@@ -210,6 +210,3 @@ class Store(Pages):
             self.put(chunk.ids[slots], survivors)
             self.nbytes -= self._chunks.pop(number).nbytes
             self._moves += 1
-
-    def stored_rows(self) -> int:
-        return sum(len(chunk.ids) for chunk in self._chunks.values())

@@ -14,6 +14,7 @@ import pytest
 from dask.task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
 
 import mtc
+from tests.scheduler.simulation import stored_rows
 
 
 @pytest.fixture
@@ -202,13 +203,13 @@ def test_intermediate_values_are_freed():
     for _ in range(30):
         chain = dask.delayed(link)(chain)
     with mtc.Engine(cpus=1, gpus=0) as engine:
-        put = engine._loop.outcomes.put
+        put = engine._loop.store.put
 
         def counting_put(*arguments):
             put(*arguments)
-            held.append(engine._loop.outcomes.stored_rows())
+            held.append(stored_rows(engine._loop.store))
 
-        engine._loop.outcomes.put = counting_put
+        engine._loop.store.put = counting_put
         assert chain.compute(scheduler=engine.get)[0] == 30
     assert len(held) > 10
     assert max(held) < 6

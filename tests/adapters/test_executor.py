@@ -15,6 +15,7 @@ import pytest
 
 import mtc
 from tests.adapters.interrupting import errors_after_ctrl_c
+from tests.scheduler.simulation import stored_rows
 from tests.scripts import eventually, run_script
 
 
@@ -274,7 +275,7 @@ def test_finished_calls_leave_nothing_in_the_engine():
         futures = [executor.submit(bytes, 1000) for _ in range(100)]
         assert len(list(executor.map(bytes, [1000] * 100))) == 100
         standard.wait(futures)
-        eventually(lambda: not engine._loop.outcomes.stored_rows())
+        eventually(lambda: not stored_rows(engine._loop.store))
 
 
 def test_the_default_engine_finishes_calls_at_exit(tmp_path):

@@ -175,6 +175,18 @@ def test_maps_feed_maps_row_by_row(engine):
     )
 
 
+def test_many_small_maps_keep_their_own_arguments(engine):
+    mix, shared, futures, expected = mix_kernel(), words(8), [], []
+    for turn in range(60):
+        rows, salts = words((3, 8 + turn % 2), turn), [turn, 2 * turn, 3]
+        other = shared if turn % 3 else words(8, turn + 100)
+        first = mix.partial(b=other).map(rows, salt=salts, n=8)
+        futures.append(mix.map(first, first[::-1], turn % 4, 8))
+        values = [mixed(row[:8], other, salt) for row, salt in zip(rows, salts, strict=True)]
+        expected.append([mixed(a, b, turn % 4) for a, b in zip(values, values[::-1], strict=True)])
+    assert_array_equal([each.result()[:, :8] for each in futures], expected)
+
+
 def test_a_scalar_output_feeds_a_scalar_parameter(engine):
     step = mtc.kernel(
         "__global__ void step(long long x, long long* y) { *y = (5 * x + 1) % 1000003; }",

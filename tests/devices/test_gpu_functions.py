@@ -110,6 +110,13 @@ def test_calls_do_not_share_the_work_area_of_an_fft_plan(engine, capture):
 
 
 @on_gpu
+def test_rows_of_an_odd_length_suit_cufft(engine):
+    rows = np.random.default_rng(0).random((6, 1001), np.float32)
+    transform = mtc.task(lambda x: mtc.array_module().fft.rfft(x), gpu=True)
+    assert_allclose(transform.map(rows).result(), np.fft.rfft(rows), atol=0.01)
+
+
+@on_gpu
 def test_what_cannot_be_replayed_is_refused(engine):
     import cupy
 

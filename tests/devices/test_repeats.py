@@ -78,3 +78,13 @@ def test_replayed_launches_keep_to_their_half_of_the_gpu():
     one, other = (set(np.unique(half).tolist()) for half in places.get())
     assert min(one | other) >= 0
     assert one.isdisjoint(other)
+
+
+def test_large_arrays_that_pass_once_or_come_again(engine):
+    peek = mtc.kernel(PEEK, block=1, out={"y": 1})
+    tables = [words(140_000, seed) for seed in range(12)]
+    peeks = [peek.partial(x=table, to=0) for table in tables]
+    peek.map([tables[0][:9]] * 500, 0, 0).result()  # So that bundles are large.
+    for at in range(3):
+        results = mtc.gather([each(at) for each in peeks]).result()
+        assert_array_equal(results.ravel(), [table[at] for table in tables])

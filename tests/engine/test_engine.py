@@ -12,6 +12,7 @@ import pytest
 import mtc
 from mtc.engine import loop
 from tests.kernels import square_kernel
+from tests.scheduler.simulation import stored_rows
 from tests.scripts import eventually
 
 same = mtc.task(lambda x: x)
@@ -138,7 +139,7 @@ def test_dropped_values_are_freed():
         engine.wait()
         del futures
         engine.wait()
-        assert engine._loop.outcomes.stored_rows() < 3000
+        assert stored_rows(engine._loop.store) < 3000
         assert [future.result() for future in kept] == [x * x + 1 for x in range(0, 50_000, 5000)]
 
 

@@ -102,13 +102,14 @@ def test_a_missing_compiler_comes_with_the_remedy(tmp_path):
 
 BUSY = """
     import subprocess, sys, time, mtc
+    @mtc.task  # Before any signal: Python may swallow one that comes during an import.
     def stuck(x):
         child = subprocess.Popen(["sleep", "600"])
         print("running", flush=True)
         child.wait()
     {opening}
         print("starting", flush=True)
-        futures = mtc.task(stuck).map(range(9))
+        futures = stuck.map(range(9))
         {waiting}
 """
 PHASES = {

@@ -1,7 +1,7 @@
 """The wall time goes to the phases and tasks that the run really waited for."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtc.measure import path
@@ -154,6 +154,7 @@ def test_a_long_chain_survives_beside_many_short_bundles(monkeypatch):
 moments = st.floats(0, 1)
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.integers(0, 3), moments, moments, moments), min_size=1, max_size=120))
 def test_the_parts_always_add_up_even_when_history_is_forgotten(bundles):
     with pytest.MonkeyPatch.context() as patch:

@@ -98,3 +98,21 @@ def test_large_copies_are_whole():
     copy_all([(target, source) for target in targets])
     for target in targets:
         assert_array_equal(target, source)
+
+
+def test_a_write_beyond_an_input_never_reaches_an_earlier_result():
+    fill = mtc.kernel(
+        "__global__ void fill(float v, int n, float* y) { while (n--) y[n] = v; }",
+        block=1,
+        out={"y": lambda n: n},
+    )
+    stray = mtc.kernel("__global__ void stray(float* x, int at) { x[at] = 7; }", block=1)
+    count = BLOB_BYTES // 2
+    with mtc.Engine(gpus=0, cpus=1):
+        stray(np.zeros(4, np.float32), 0).exception()
+        for _ in range(4):
+            fill(0, count).result()
+        held = fill(1, count)
+        held.result()
+        stray(np.zeros(count, np.float32), count).exception()
+        assert_array_equal(held.result(), np.ones(count))

@@ -166,3 +166,7 @@ class Simulation:
     def outcome(self, call):
         values, row = self.scheduler.store.find(call)
         return values.peek() if isinstance(values, Failure) else values.value(row)
+
+
+def stored_rows(store):
+    return sum(len(chunk.ids) for chunk in list(store._chunks.values()))

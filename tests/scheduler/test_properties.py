@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import mtc
 from mtc.model.indexing import ints
 from mtc.scheduler.events import Cancel, Dropped
-from tests.scheduler.simulation import CRASHES, RAISES, Call, Simulation, serial, task
+from tests.scheduler.simulation import CRASHES, RAISES, Call, Simulation, serial, stored_rows, task
 
 TASKS = [
     task("checked", verify=True),
@@ -59,7 +59,7 @@ def assert_nothing_is_left(simulation, held):
     simulation.step(Dropped(ints(sorted(held))))
     graph = simulation.scheduler.graph
     assert (graph.unsettled, graph.nbytes, graph.entries) == (0, 0, {})
-    assert simulation.scheduler.store.stored_rows() == 0
+    assert stored_rows(simulation.scheduler.store) == 0
     assert not any(simulation.scheduler.backlog().orders.values())
 
 

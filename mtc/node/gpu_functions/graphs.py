@@ -30,10 +30,7 @@ class Recording:
             self._inputs.append(cupy.array(array, order="C"))
             return self._inputs[-1]
 
-        # Recordings run side by side, so each needs FFT plans, with their work areas, of its own.
-        plans = cupy.fft.config.get_plan_cache()
-        runtime.deviceSynchronize()
-        plans.clear()
+        _take_fft_plans()  # Recordings run side by side, so each needs work areas of its own.
         # A plain run first: it compiles the function's kernels, and shows what to expect.
         fresh = map_arrays((args, kwargs), cupy.array)
         expected = arrays_in(plain := function(*fresh[0], **fresh[1]))
@@ -58,8 +55,7 @@ class Recording:
                     "device, copy to the host, or use cuBLAS (matmul, einsum, linalg). "
                     f"Remove capture=True. ({error})"
                 ) from error
-        self._plans = [node.plan for _, node in plans]
-        plans.clear()
+        self._plans = _take_fft_plans()  # Kept, since the graph uses their memory.
         self._targets = [(array.data.ptr, array.nbytes) for array in self._inputs]
         replayed = arrays_in(self.replay(arrays_in((args, kwargs))))
         if not all(map(_close, expected, replayed)):
@@ -91,6 +87,14 @@ class Recording:
         copy = cupy.ndarray(array.shape, array.dtype)
         runtime.memcpyAsync(copy.data.ptr, array.data.ptr, array.nbytes, _ON_DEVICE, self._handle)
         return copy
+
+
+def _take_fft_plans() -> list[Any]:
+    cache = cupy.fft.config.get_plan_cache()
+    if plans := [node.plan for _, node in cache]:
+        runtime.deviceSynchronize()
+        cache.clear()
+    return plans
 
 
 def _is_replayable(value: Any) -> bool:

@@ -26,7 +26,7 @@ _FEWEST_CALLS = 32
 
 
 def replay_stacks(job: Job, leg: Leg, run: Run, shared: GpuFunctions) -> bool:
-    """False, with nothing done, if the calls must be made one by one."""
+    """False if the calls must be made one by one."""
     (part, *others), order = leg.parts, job.order
     watched = leg.verified or order.timeout is not None or order.isolated
     if others or watched or not part.code.replays or part.count < _FEWEST_CALLS:
@@ -34,7 +34,7 @@ def replay_stacks(job: Job, leg: Leg, run: Run, shared: GpuFunctions) -> bool:
     if len(part.batches) > 1 or part.code.generators or part.code.classes.setters:
         return False
     with job.phase("transfer"):
-        if (columns := _columns(job, leg, shared)) is None:
+        if (columns := _columns(leg, shared)) is None:
             return False
     job.progress.begin(SOME_CALL)
     began = time.perf_counter_ns()
@@ -47,6 +47,7 @@ def replay_stacks(job: Job, leg: Leg, run: Run, shared: GpuFunctions) -> bool:
     job.spend("kernel", int(times[-1] - began) / 1e9)
     offset = time.time() - time.perf_counter()
     job.record(part, times[:-1], times[1:], offset, nbytes=results.nbytes)
+    job.timing.bytes_in += leg.count * sum(step or 0 for _, step in columns)
     run.ids.append(leg.ids)
     if order.checked:
         run.checksums.append(np.zeros(leg.count, np.uint64))
@@ -54,7 +55,7 @@ def replay_stacks(job: Job, leg: Leg, run: Run, shared: GpuFunctions) -> bool:
     return True
 
 
-def _columns(job: Job, leg: Leg, shared: GpuFunctions) -> list[tuple[Any, int | None]] | None:
+def _columns(leg: Leg, shared: GpuFunctions) -> list[tuple[Any, int | None]] | None:
     """The first call's arguments, each with the bytes from row to row if it is an array."""
     found: list[tuple[Any, int | None]] = []
     for column in leg.parts[0].batches[0].columns:
@@ -62,7 +63,6 @@ def _columns(job: Job, leg: Leg, shared: GpuFunctions) -> list[tuple[Any, int | 
         if column.refs is not None:
             return None
         if isinstance(values, Arrays):
-            job.timing.bytes_in += values.nbytes
             found.append((cupy.array(values.stack)[0], values.nbytes // values.count))
         elif not isinstance(values, Constant):
             return None

@@ -6,23 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
-import numpy as np
 
 from mtc.devices.backend import Backend, drain
-from mtc.model.arrays import Arrays, on_device
+from mtc.model.arrays import Arrays, is_numeric, on_device
 from mtc.model.blobs import freeze
 from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS, Inline, Packed, pack, unpack
 from mtc.model.values import Objects, Outputs, Values
 from mtc.node.context import context
 from mtc.node.kernels.series import stepped
-from mtc.node.kernels.table import Operation, Span, Table
+from mtc.node.kernels.table import ALIGNMENT, Operation, Span, Table
 
 
 def is_array(value: Any) -> bool:
-    return type(value) is cupy.ndarray or (
-        type(value) is np.ndarray and value.dtype.kind in "biufc"
-    )
+    return type(value) is cupy.ndarray or is_numeric(value)
 
 
 def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -43,7 +40,7 @@ def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
 def rows_of(stack: Any) -> list[Any]:
     """Views of a contiguous array's rows, made three times as fast as by indexing."""
     shape, dtype, first, step = stack.shape[1:], stack.dtype, stack.data, stack.nbytes // len(stack)
-    if not step:
+    if not step or step % ALIGNMENT:  # CuPy takes an array that is no view for an aligned one.
         return list(stack)
     return [cupy.ndarray(shape, dtype, first + at) for at in range(0, stack.nbytes, step)]
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from mtc.devices.backend import Backend
 from mtc.node.kernels import series
-from mtc.node.kernels.inputs import aligned
 from mtc.node.kernels.operands import Binding
 from mtc.node.kernels.plan import PartPlan, Plan
 from mtc.node.kernels.series import Series
+from mtc.node.kernels.table import aligned
 
 FRONT_BYTES = 256  # A guard before the first buffer.
 _SLACK_BYTES = 1 << 20  # Takes the blow of an overrun, so that it can be named.
@@ -49,7 +49,7 @@ class Arena:
         self._next_word = (Word.CHECKSUM + plan.leg.verified) * rows
         watched = len(self.inputs) + sum(len(part.watched) * part.count for part in plan.parts)
         self.report_bytes = aligned(8 * (self._next_word + 2 * watched))
-        tickets = sum(launch.waits for phase in plan.phases for _, launch in phase)
+        tickets = sum(part.launches for part in plan.parts)
         head = self.report_bytes + aligned(4 * (rows + tickets)) + FRONT_BYTES
         self.nbytes = head + plan.arena_bytes
         self._memory = backend.allocate(self.nbytes + _SLACK_BYTES)

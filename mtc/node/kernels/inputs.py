@@ -2,78 +2,18 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from mtc.devices.backend import Backend, Memory, Stream, drain
+from mtc.devices.backend import Backend, Stream
 from mtc.model.arrays import Arrays, host_bytes, on_device
 from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.copying import copy_all
-from mtc.model.indexing import Array, ints, ranges
+from mtc.model.indexing import Array, ranges
 from mtc.node.kernels import series
-from mtc.node.kernels.series import Series, stepped
-from mtc.node.kernels.table import Operation, Span, Table
-
-ALIGNMENT = 32  # That of the widest vector type.
-
-
-def aligned(nbytes: Any) -> Any:
-    return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
-
-
-class Resident(NamedTuple):
-    memory: Memory
-    checksum: int
-
-
-class SharedArrays:
-    """Large arrays that stay on the device from bundle to bundle, as room allows."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._resident: collections.OrderedDict[str, Resident] = collections.OrderedDict()
-        self._nbytes = 0
-        self.uploaded = 0
-
-    def get(self, blobs: Sequence[Blob], stream: Stream) -> list[Resident]:
-        found = {b.key: self._resident[b.key] for b in blobs if b.key in self._resident}
-        for key in found:
-            self._resident.move_to_end(key)
-        if new := list({blob.key: blob for blob in blobs if blob.key not in found}.values()):
-            nbytes = sum(map(len, new))
-            while self._resident and self._nbytes + nbytes > self._backend.cache_bytes:
-                self._nbytes -= len(self._resident.popitem(last=False)[1].memory.array)
-            for blob, resident in zip(new, self._upload(new, stream.urgent), strict=True):
-                self._resident[blob.key] = found[blob.key] = resident
-            self._nbytes += nbytes
-            self.uploaded += nbytes
-        return [found[blob.key] for blob in blobs]
-
-    def _upload(self, blobs: list[Blob], stream: Stream) -> list[Resident]:
-        """Their checksums are taken now, while no kernel can have written to them."""
-        backend, table, count = self._backend, Table(), len(blobs)
-        rooms = [aligned(len(blob) + ALIGNMENT) for blob in blobs]
-        memories = [backend.allocate(room) for room in rooms]
-        sums, checksums = backend.allocate(8 * count), backend.pinned(8 * count)
-        addresses = ints([memory.address for memory in memories])
-        span = Span(Operation.SUM, count, addresses, ints(rooms), stepped(sums.address, 8, count))
-        sweep = table.sweep([span])
-        table.stage(backend)
-        for blob, memory in zip(blobs, memories, strict=True):
-            stream.upload(memory.address, blob.view)
-        stream.zero(sums.address, 8 * count)
-        table.upload(stream)
-        table.run(stream, sweep)
-        stream.download(checksums, sums.address)
-        drain(stream)
-        found = zip(blobs, memories, checksums.view("u8").tolist(), strict=True)
-        return [Resident(m._replace(array=m.array[: len(b)]), sum_) for b, m, sum_ in found]
-
-    def clear(self) -> None:
-        self._resident.clear()
-        self._nbytes = 0
+from mtc.node.kernels.residents import SharedArrays
+from mtc.node.kernels.series import Series
+from mtc.node.kernels.table import ALIGNMENT, Operation, Span, Table, aligned
 
 
 @dataclass(slots=True)
@@ -106,6 +46,7 @@ class Inputs:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.nbytes = 0  # Copied through the staging buffer.
+        self.large_bytes = 0
         self._staged: list[Block] = []
         self._kept: list[Any] = []
 
@@ -118,8 +59,13 @@ class Inputs:
         padding, large = ALIGNMENT if backend.sanitizing else 0, []
         # A suspect's write must be named, so it gets a copy.
         in_place = backend.reads_host_memory and not (isolated or backend.sanitizing)
-        for block in self.blocks:
-            if (blob := block.blob) is None:
+        blobs = [block.blob for block in self.blocks]
+        self.large_bytes = sum(map(len, filter(None, blobs)))
+        passing = (
+            shared.passing(list(filter(None, blobs))) if self.large_bytes and not in_place else ()
+        )
+        for block, blob in zip(self.blocks, blobs, strict=True):
+            if blob is None or blob.key in passing:
                 self._stage(block, padding)
             elif in_place and blob.read_only and not blob.view.ctypes.data % ALIGNMENT:
                 block.address, block.protected = blob.view.ctypes.data, True
@@ -160,9 +106,13 @@ class Inputs:
                 sizes = _sizes(arrays)
                 sources = series.shifted(series.starts(sizes, arrays.count), arrays.data.data.ptr)
                 copies.append(Span(Operation.COPY, arrays.count, sources, sizes, block.addresses))
+                continue
+            offset = block.address - self._memory.address
+            target = self._staging[offset : offset + block.nbytes]
+            if arrays.kinds is None:
+                on_host.append(_rows_to_copy(target, block))
             else:
-                offset = block.address - self._memory.address
-                on_host += _lay_out(self._staging[offset : offset + block.nbytes], block)
+                _copy_ragged(target, block)
         copy_all(on_host)
         if not backend.reads_host_memory and len(copies) < len(self._staged):
             stream.upload(self._memory.address, self._staging)
@@ -175,21 +125,25 @@ def _sizes(arrays: Arrays) -> Any:
     return arrays.nbytes // arrays.count if arrays.kinds is None else arrays.sizes
 
 
-def _lay_out(target: Array, block: Block) -> list[tuple[Array, Array]]:
-    """Copies the arrays to their places, or returns the targets and sources of that copying."""
-    arrays, data, room = block.arrays, host_bytes(block.arrays.data), block.room
-    count, sizes = arrays.count, _sizes(arrays)
-    if count == 1 or (isinstance(sizes, int) and sizes == room):
-        return [(target[: len(data)], data)]
-    if isinstance(sizes, int):
-        return [
-            (target[: count * room].reshape(count, room)[:, :sizes], data.reshape(count, sizes))
-        ]
-    if len(data) <= 128 * count:
-        target[ranges(series.number(block.starts), sizes)] = data
-        return []
+def _rows_to_copy(target: Array, block: Block) -> tuple[Array, Array]:
+    data, count, size = host_bytes(block.arrays.data), block.arrays.count, _sizes(block.arrays)
+    if count == 1 or size == block.room:
+        return target[: len(data)], data
+    return target[: count * block.room].reshape(count, block.room)[:, :size], data.reshape(
+        count, size
+    )
+
+
+def _copy_ragged(target: Array, block: Block) -> None:
+    data, sizes, starts = (
+        host_bytes(block.arrays.data),
+        block.arrays.sizes,
+        series.number(block.starts),
+    )
+    if len(data) <= 128 * len(sizes):
+        target[ranges(starts, sizes)] = data
+        return
     source, targets, sources = 0, target.data, data.data
-    for start, size in zip(series.number(block.starts).tolist(), sizes.tolist(), strict=True):
+    for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
         targets[start : start + size] = sources[source : source + size]
         source += size
-    return []

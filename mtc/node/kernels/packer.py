@@ -12,9 +12,8 @@ from mtc.model.results import Results
 from mtc.model.values import Outputs
 from mtc.node.kernels import series
 from mtc.node.kernels.arena import Arena
-from mtc.node.kernels.inputs import aligned
 from mtc.node.kernels.plan import PartPlan
-from mtc.node.kernels.table import Operation, Span
+from mtc.node.kernels.table import Operation, Span, aligned
 from mtc.node.legs import Leg
 
 

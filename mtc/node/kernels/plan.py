@@ -14,10 +14,10 @@ from mtc.model.arrays import Shape
 from mtc.model.indexing import Rows, groups, ints, nonzero, run_of
 from mtc.node.kernels import series
 from mtc.node.kernels.geometry import Geometry
-from mtc.node.kernels.inputs import aligned
 from mtc.node.kernels.launches import Arrangement, arrange, schedule
 from mtc.node.kernels.operands import Binding, Bound, Operands
 from mtc.node.kernels.series import Series
+from mtc.node.kernels.table import aligned
 
 _NARROWEST_GUARD = 32
 _SPARE_BYTES = 1 << 17  # For wider guards in a small leg, as each kernel's first legs are.

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +21,18 @@ from mtc.node.kernels.replica import ReplicaRun
 
 _MOST_CALLS = 2048
 _MOST_BYTES = 1 << 22
+_MOST_SHARED_BYTES = 1 << 25
 _MOST_KEPT = 8
 _MOST_SEEN = 64
 
 
-class Setup(NamedTuple):
+@dataclass(slots=True)
+class Setup:
+    """The plan's own leg is the first that used it, so ids must come from the one being run."""
+
+    key: Hashable | None
     plan: Plan
-    replicas: list[ReplicaRun]
+    replicas: list[ReplicaRun] = field(default_factory=list)  # Made when it first runs.
 
 
 def outline(job: Job, operands: Operands) -> Hashable | None:
@@ -64,9 +70,11 @@ class Repeats:
         """It is the taker's alone until it is offered again."""
         return self._kept.pop(key, None)
 
-    def offer(self, key: Hashable | None, setup: Setup) -> None:
+    def offer(self, setup: Setup) -> None:
         """Only one that has come before is kept, since it keeps its arrays alive."""
-        if key is None or setup.plan.arena_bytes + setup.plan.operands.inputs.nbytes > _MOST_BYTES:
+        key, inputs = setup.key, setup.plan.operands.inputs
+        own_bytes = setup.plan.arena_bytes + inputs.nbytes
+        if key is None or own_bytes > _MOST_BYTES or inputs.large_bytes > _MOST_SHARED_BYTES:
             return
         if (mark := hash(key)) not in self._seen:
             self._seen.append(mark)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from mtc.node.kernels.table import Operation, Place, Span, Table
 
 _PATTERNS = (0xA5, 0x5A)  # They differ, so that a read beyond a buffer makes the replicas differ.
 _LAST_BIT = 62
+_PHASES_PER_TURN = 60
 
-# What the time between each two of the events from `issue` goes on.
 PHASES = ("transfer", "check", "kernel", "check", "transfer")
 
 
@@ -40,6 +40,9 @@ class ReplicaRun:
         self.plan = plan
         self.number = number
         self.flipped = np.zeros(plan.leg.count, bool) if any(flips) else None
+        self.marks: list[
+            Event
+        ] = []  # The last ends its work. If timed, others divide it by PHASES.
         self.bytes_in = self.bytes_out = 0
         self._backend = backend
         self._arena = Arena(plan, backend, backwards=bool(number))
@@ -169,10 +172,10 @@ class ReplicaRun:
         self.flipped[part.bound.part.rows] = flip != 0
         return flip
 
-    def issue(self, streams: Sequence[Stream], inputs_ready: Event, timed: bool) -> list[Event]:
-        """The last event ends the work. With `timed`, others come before it, for `PHASES`."""
+    def issue(self, streams: Sequence[Stream], inputs_ready: Event, timed: bool) -> Iterator[None]:
+        """Pauses among many launches, so that the other replica needn't wait for them all."""
         main, table, arena = streams[0], self._table, self._arena
-        marks: list[Event] = []
+        marks = self.marks = []
         mark = (lambda stream: marks.append(stream.mark())) if timed else (lambda stream: None)
         main.wait(inputs_ready)
         mark(main)
@@ -181,7 +184,7 @@ class ReplicaRun:
         main.zero(arena.address, arena.nbytes)
         table.run(main, self._sweeps[0])
         mark(main)
-        self._launch(streams)
+        yield from self._launch(streams)
         marks.append(main.mark())
         # Else the next bundle's kernels would hold this one's results up until they too had run.
         (last := main.urgent).wait(marks[-1])
@@ -189,18 +192,24 @@ class ReplicaRun:
         mark(last)
         last.download(self._report, arena.address)
         self.bytes_out = self.packer.download(last) if self.packer else 0
-        return [*marks, last.mark()]
+        marks.append(last.mark())
 
-    def _launch(self, streams: Sequence[Stream]) -> None:
+    def _launch(self, streams: Sequence[Stream]) -> Iterator[None]:
         main, parts, ticket = streams[0], self.plan.parts, self._arena.tickets
         launchers = [part.loaded.launch for part in parts]
         tables = [self._table.address(place) for place in self._places]
         stateful = [part.bound.kernel.program.stateful for part in parts]
-        for phase in self.plan.phases:
-            if sides := streams[1 : len(phase)]:
-                ready = main.mark()
-                for side in sides:
-                    side.wait(ready)
+        for number, phase in enumerate(self.plan.phases, 1):
+            if not number % _PHASES_PER_TURN and self._backend.overlaps:
+                yield
+            if len(phase) == 1:
+                index, launch = phase[0]
+                launchers[index](main, tables[index], launch, ticket if launch.waits else 0)
+                ticket += 4 * launch.waits
+                continue
+            sides, ready = streams[1 : len(phase)], main.mark()
+            for side in sides:
+                side.wait(ready)
             for turn, (index, launch) in enumerate(phase):
                 stream = main if stateful[index] else streams[turn % len(streams)]
                 launchers[index](stream, tables[index], launch, ticket if launch.waits else 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,13 @@ from mtc.model.indexing import EVERY_ROW, NO_IDS, Array, Ints, Rows, ints, nonze
 from mtc.model.messages import Replica, Run
 from mtc.model.results import keep_rows
 from mtc.node.job import Job, Spoiled
-from mtc.node.kernels.inputs import SharedArrays
 from mtc.node.kernels.loading import Loader
 from mtc.node.kernels.operands import Operands
 from mtc.node.kernels.plan import Plan
 from mtc.node.kernels.readout import Damage
 from mtc.node.kernels.repeats import Repeats, Setup, outline
 from mtc.node.kernels.replica import PHASES, ReplicaRun
+from mtc.node.kernels.residents import SharedArrays
 from mtc.node.legs import Leg
 from mtc.node.progress import NO_CALL, SOME_CALL
 
@@ -49,18 +49,13 @@ class KernelRunner:
 
     def run(self, job: Job, leg: Leg) -> Generator[Event, None, None]:
         """Yields each event that it needs done before it can go on."""
-        if (planned := self._plan(job, leg)) is None:
+        if (started := self._start_in_free_memory(job, leg)) is None:
             return
-        leg, key, setup = planned
-        try:
-            slot, marks = self._start(job, leg, setup)
-        except MemoryError:
-            self._let_go()
-            raise
-        for events in marks:
-            yield events[-1]
+        leg, setup, slot = started
+        for replica in setup.replicas:
+            yield replica.marks[-1]
         job.progress.call = NO_CALL
-        self._measure(job, leg, setup, marks[0], slot)
+        self._measure(job, leg, setup, slot)
         if damage := [found for replica in setup.replicas for found in replica.readout.damage()]:
             self._let_go()
             self._offenders.update(part.task.identity for part in leg.parts)
@@ -69,7 +64,23 @@ class KernelRunner:
         failed = self._fail_raised(job, leg, setup.replicas)
         for run, replica in zip(job.runs, setup.replicas, strict=False):
             self._collect(job, leg, run, replica, failed)
-        self._repeats.offer(key, setup)
+        self._repeats.offer(setup)
+
+    def _start_in_free_memory(self, job: Job, leg: Leg) -> tuple[Leg, Setup, int] | None:
+        """If memory runs out, what was kept for later goes, and the leg gets another try."""
+        for last_try in (not self._shared, True):
+            if (planned := self._plan(job, leg)) is None:
+                break
+            leg = planned[0]
+            if leg.count > 1 and planned[1].plan.arena_bytes > _MOST_BYTES:
+                raise MemoryError
+            try:
+                return *planned, self._start(job, *planned)
+            except MemoryError:
+                self._let_go()
+                if last_try:
+                    raise
+        return None
 
     @staticmethod
     def _collect(job: Job, leg: Leg, run: Run, replica: ReplicaRun, failed: Ints) -> None:
@@ -87,7 +98,7 @@ class KernelRunner:
         if replica.flipped is not None:
             job.timing.injected += int(np.count_nonzero(replica.flipped[ran]))
 
-    def _plan(self, job: Job, leg: Leg | None) -> tuple[Leg, Hashable, Setup] | None:
+    def _plan(self, job: Job, leg: Leg | None) -> tuple[Leg, Setup] | None:
         """Plan the calls that can run, and fail the others."""
         while leg is not None:
             with job.phase("compile"):
@@ -101,35 +112,32 @@ class KernelRunner:
             if not errors:
                 with job.phase("launch"):
                     operands = Operands(leg, job.known)
-                    if found := self._set_up(job, operands, loaded):
-                        return leg, *found
+                    if setup := self._set_up(job, operands, loaded):
+                        return leg, setup
                 errors = operands.errors
             job.fail({leg.ids.item(row): error for row, error in errors.items()})
             leg = leg.without(ints(list(errors)))
         return None
 
-    def _set_up(
-        self, job: Job, operands: Operands, loaded: list[Loaded]
-    ) -> tuple[Hashable, Setup] | None:
-        """A new setup has no replicas yet. None if `operands` has errors, or gets some."""
+    def _set_up(self, job: Job, operands: Operands, loaded: list[Loaded]) -> Setup | None:
+        """None if `operands` has errors, or gets some."""
         if operands.errors:
             return None
         key = outline(job, operands)
         if setup := self._repeats.take(key):
             setup.plan.operands.inputs.take_values(operands.inputs)
-            return key, setup
+            return setup
         wary = any(part.task.identity in self._offenders for part in operands.leg.parts)
         plan = Plan(operands, loaded, wary)
-        return None if operands.errors else (key, Setup(plan, []))
+        return None if operands.errors else Setup(key, plan)
 
-    def _start(self, job: Job, leg: Leg, setup: Setup) -> tuple[int, list[list[Event]]]:
-        backend, order, (plan, replicas) = self._backend, job.order, setup
-        if leg.count > 1 and plan.arena_bytes > _MOST_BYTES:
-            raise MemoryError
+    def _start(self, job: Job, leg: Leg, setup: Setup) -> int:
+        """Returns the slot."""
+        backend, order, plan = self._backend, job.order, setup.plan
         wanted = order.replicas if leg.verified else order.replicas[:1]
         # A grid that synchronises is sized for the whole device.
         whole = any(part.code.program.grid_sync for part in leg.parts)
-        apart = len(wanted) == 2 and not whole and backend.halves()
+        apart = len(wanted) == 2 and not whole and backend.can_split()
         slot = next(self._slots) % len(backend.streams())
         places = [_rotated(backend.streams(r.number if apart else None), slot, r) for r in wanted]
         for run, replica in zip(job.runs, wanted, strict=False):
@@ -138,12 +146,12 @@ class KernelRunner:
         inputs, first, uploaded = plan.operands.inputs, places[0][0], self._shared.uploaded
         try:
             with job.phase("transfer"):
-                if not replicas:
+                if not setup.replicas:
                     inputs.place(backend, first, self._shared, order.isolated)
                 inputs.upload(backend, first)
-            if not replicas:
+            if not setup.replicas:
                 with job.phase("launch"):
-                    replicas += [self._replica(job, plan, replica, apart) for replica in wanted]
+                    setup.replicas = [self._replica(job, plan, each, apart) for each in wanted]
         except MemoryError:
             drain(first)  # Uploads are under way into memory that is about to be freed.
             raise
@@ -151,13 +159,16 @@ class KernelRunner:
         # Calls that others in the leg need can't be left out.
         backend.expect(leg.ids, None if len(leg.sources) else order.patience)
         ready, began = first.mark(), time.perf_counter()
-        marks: list[list[Event]] = []
-        for each, streams in zip(replicas, places, strict=True):
+
+        def issue(replica: ReplicaRun, streams: list[Stream]) -> Iterator[None]:
             job.progress.begin(leg.ids.item() if leg.count == 1 else SOME_CALL)
-            marks.append(each.issue(streams, ready, timed=not marks))
+            yield from replica.issue(streams, ready, timed=replica is setup.replicas[0])
+
+        for _ in itertools.zip_longest(*map(issue, setup.replicas, places)):
+            pass
         if backend.overlaps:
             job.spend("launch", time.perf_counter() - began)
-        return slot, marks
+        return slot
 
     def _replica(self, job: Job, plan: Plan, replica: Replica, apart: bool) -> ReplicaRun:
         parts = plan.leg.parts
@@ -171,9 +182,10 @@ class KernelRunner:
             stays_on_device=job.stays_on_device,
         )
 
-    def _measure(self, job: Job, leg: Leg, setup: Setup, marks: list[Event], slot: int) -> None:
+    def _measure(self, job: Job, leg: Leg, setup: Setup, slot: int) -> None:
         finished, turns = time.time(), 1 if self._backend.overlaps else len(setup.replicas)
-        for phase, (earlier, later) in zip(PHASES, itertools.pairwise(marks), strict=True):
+        steps = itertools.pairwise(setup.replicas[0].marks)
+        for phase, (earlier, later) in zip(PHASES, steps, strict=True):
             job.spend(phase, later.since(earlier) * turns)
         for replica in setup.replicas:
             started, ended = replica.readout.started, replica.readout.ended

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,13 @@ from mtc.devices.backend import Backend, Memory, Stream
 from mtc.model.indexing import Array
 from mtc.node.kernels.series import Series, largest
 
+ALIGNMENT = 32  # Of every array: that of the widest vector type.
 _BYTES_PER_PIECE = 4096
 _ENOUGH_PIECES = 1 << 16
+
+
+def aligned(nbytes: Any) -> Any:
+    return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
 class Operation(enum.IntEnum):
