@@ -116,7 +116,9 @@ class KernelTask(TaskBase):
     def _write_call(self) -> None:
         if (fixed := tuple(self._fixed)) not in self._codes:
             self._codes[fixed] = _compiled(self._source())
-        namespace = self._namespace | {"_mtc_optional": self._defaults | self._fixed}
+        namespace: dict[str, Any] = self._namespace | {
+            "_mtc_optional": self._defaults | self._fixed
+        }
         exec(self._codes[fixed], namespace)
         call = namespace.pop("call")
         call.__name__ = call.__qualname__ = self.name
