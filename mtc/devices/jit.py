@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-from pathlib import Path
 from typing import Any
 
 from mtc import compiler
 from mtc.compiler.jit import machine_code
 from mtc.compiler.jit.externals import ARENA_BYTES
+from mtc.devices.wrapper import headers
 from mtc.model.program import Program
 
 GPU_THREADS = 128  # Such a block fits however many registers the function needs.
 
 
 def _headers(*names: str) -> str:
-    folder = Path(__file__).with_name("include")
-    texts = [(folder / f"{name}.h").read_text() for name in ("table", "jit", *names)]
-    return f"#define MTC_ARENA_BYTES {ARENA_BYTES}\n" + "".join(texts)
+    return f"#define MTC_ARENA_BYTES {ARENA_BYTES}\n" + headers("jit", *names)
 
 
 def _argument_count(program: Program) -> int:
@@ -41,11 +39,12 @@ def gpu_cubin(program: Program, architecture: str) -> bytes:
     """A cubin with `mtc_run`, for blocks of `GPU_THREADS` threads."""
     assert program.jit
     definitions = {
-        "MTC_ON_GPU": 1,
         "MTC_THREADS": GPU_THREADS,
         "MTC_ARGUMENTS": _argument_count(program),
         "MTC_DRAWS": int("mtc_rnd_init" in program.jit.externals),
         "MTC_ALLOCATES": int(any("mtc_allocate" in name for name in program.jit.externals)),
     }
     lines = "".join(f"#define {name} {value}\n" for name, value in definitions.items())
-    return machine_code.build_for_gpu(program, lines + _headers("gpu_jit"), architecture)
+    return machine_code.build_for_gpu(
+        program, lines + _headers("gpu_waits", "gpu_jit"), architecture
+    )

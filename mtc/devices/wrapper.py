@@ -10,15 +10,16 @@ from mtc.model.program import Program
 
 
 @functools.cache
-def _text(kind: Kind, name: str) -> str:
+def headers(*names: str) -> str:
+    """The table's definitions, and then these files of include/."""
     folder = Path(__file__).with_name("include")
-    start = "#define MTC_ON_GPU\n" if kind == "gpu" else ""
-    return start + (folder / "table.h").read_text() + (folder / f"{kind}_{name}.h").read_text()
+    start = "#define MTC_ON_GPU\n" if names[-1].startswith("gpu") else ""
+    return start + "".join((folder / f"{name}.h").read_text() for name in ("table", *names))
 
 
 def sweeper(kind: Kind) -> str:
     """The source of `mtc_sweep`, which copies, sums and guards buffers."""
-    return _text(kind, "sweep")
+    return headers(f"{kind}_sweep")
 
 
 def wrapper(kind: Kind, program: Program, most_threads: int | None = None) -> str:
@@ -37,4 +38,6 @@ def wrapper(kind: Kind, program: Program, most_threads: int | None = None) -> st
         "MTC_BOUNDS": f"__launch_bounds__({most_threads})" if most_threads else "",
     }
     lines = [f"#define {name} {value}\n" for name, value in definitions.items()]
-    return "".join(lines) + _text(kind, "run")
+    return "".join(lines) + (
+        headers("gpu_waits", "gpu_run") if kind == "gpu" else headers("cpu_run")
+    )

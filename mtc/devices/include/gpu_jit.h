@@ -3,26 +3,10 @@ MTC_EXPORT long long mtc_body(const long long* arguments);
 
 namespace mtc_table {
 
-constexpr unsigned DONE = ~0u;
-
-MTC_INLINE u64 now() {
-  u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
-  return time;
-}
-
 MTC_INLINE bool is_ready(const Part& part, i64 row) {
   for (i64 index = 0; index < part.wait_count; ++index) {
     i64 producer = part.waits[index][row];
-    if (producer < 0) continue;
-    unsigned seen;
-#if __CUDA_ARCH__ < 700
-    seen = *(const volatile unsigned*)(part.finished + producer);
-    __threadfence();
-#else
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(part.finished + producer) : "memory");
-#endif
-    if (seen != DONE) return false;
+    if (producer >= 0 && acquire(part.finished + producer) != DONE) return false;
   }
   return true;
 }

@@ -4,7 +4,6 @@
 // calls wait for each other, blocks take tickets, so each waits only for blocks already running.
 namespace mtc_table {
 
-constexpr unsigned DONE = ~0u;
 constexpr unsigned TIMED_BLOCKS = 8192;  // In a larger grid, only the last ones look at the clock.
 
 // The first arguments of mtc_run, for a launch that is replayed with others each time.
@@ -23,28 +22,9 @@ struct Call {
   i64 arguments[MTC_PARAMETERS + 1];
 };
 
-MTC_INLINE u64 now() {
-#ifdef __HIPCC_RTC__
-  return 10 * wall_clock64();
-#else
-  u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-#endif
-}
-
 MTC_INLINE void await(const unsigned* finished, unsigned least) {
-  unsigned seen;
-  do {
-#ifdef __HIPCC_RTC__
-    seen = __atomic_load_n(finished, __ATOMIC_ACQUIRE);
-#elif __CUDA_ARCH__ < 700
-    seen = *(const volatile unsigned*)finished;
-    __threadfence();
-#else
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
-#endif
-  } while (seen < least);
+  while (acquire(finished) < least) {
+  }
 }
 
 // The position of the call that owns a block, and the block's number within that call.
