@@ -23,6 +23,7 @@ from mtc.model.indexing import (
     distinct,
     few_runs,
     groups,
+    indices,
     nonzero,
     run_of,
     union,
@@ -41,10 +42,10 @@ _WORTH_SHRINKING = 1 << 12
 @dataclass(slots=True)
 class _Chunk:
     values: Any  # `Values`, or a list of failures.
-    ids: Ints
+    ids: Rows
+    count: int
     live: int
     nbytes: int
-    consecutive: bool  # Whether its ids are.
 
 
 class Store(Pages):
@@ -122,9 +123,9 @@ class Store(Pages):
         done, count = 0, ids.stop - ids.start
         while done < count:
             number, slot = divmod(self.where.item(ids.start + done), 1 << _SLOT_BITS)
-            if not (chunk := self._chunks[number]).consecutive:
+            if not isinstance((chunk := self._chunks[number]).ids, slice):
                 return None
-            taken = min(len(chunk.ids) - slot, count - done)
+            taken = min(chunk.count - slot, count - done)
             pieces.append((slice(done, done + taken), chunk.values[slot : slot + taken]))
             done += taken
         return pieces
@@ -146,7 +147,7 @@ class Store(Pages):
             return
         number = next(self._numbers)
         nbytes = 0 if isinstance(values, list) else values.nbytes + ids.nbytes
-        self._chunks[number] = _Chunk(values, ids, len(ids), nbytes, isinstance(rows, slice))
+        self._chunks[number] = _Chunk(values, rows, len(ids), len(ids), nbytes)
         self.nbytes += nbytes
         self._any_failed |= isinstance(values, list) and bool(values)
         first, sign = number << _SLOT_BITS, -1 if isinstance(values, list) else 1
@@ -197,7 +198,7 @@ class Store(Pages):
                 chunk.live -= len(numbers[rows])
                 if not chunk.live:
                     self.nbytes -= self._chunks.pop(number).nbytes
-                elif 2 * chunk.live <= len(chunk.ids):
+                elif 2 * chunk.live <= chunk.count:
                     self._shrink(number, chunk)
         self.retire(every)
 
@@ -207,6 +208,6 @@ class Store(Pages):
             slots = nonzero(self.where[chunk.ids] >> _SLOT_BITS == number)
             survivors = chunk.values[slots].detached()
             self._moves += 1
-            self.put(chunk.ids[slots], survivors)
+            self.put(indices(chunk.ids)[slots], survivors)
             self.nbytes -= self._chunks.pop(number).nbytes
             self._moves += 1

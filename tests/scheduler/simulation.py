@@ -169,4 +169,4 @@ class Simulation:
 
 
 def stored_rows(store):
-    return sum(len(chunk.ids) for chunk in list(store._chunks.values()))
+    return sum(chunk.count for chunk in list(store._chunks.values()))
