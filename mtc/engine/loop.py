@@ -184,6 +184,8 @@ class Loop:
                 self._sleep()
                 self._step()
             self._follow(self.scheduler.step([Abort(CancelledError())], time.time()))
+            while self.store.untidy:
+                self.store.tidy()
         except BaseException as cause:
             self.error = Error(f"The engine has failed: {cause!r}")
             self.error.__cause__ = cause
@@ -229,7 +231,7 @@ class Loop:
         seconds = min(_TICK_SECONDS, math.inf if patience is None else patience)
         if self.intake.opened is not None:
             seconds = min(seconds, _IDLE_SECONDS)
-        if not self._inbox:
+        if not self._inbox and not self.store.untidy:
             if (pollables := list(self._pool.pollables())) != self._polled:
                 self._poller, self._polled = zmq.Poller(), pollables  # type: ignore[assignment]
                 for pollable in (self._wake_read, *pollables):
@@ -271,7 +273,7 @@ class Loop:
             request()
         if self._is_behind():
             self.intake.pause_at = 0
-        self.scheduler.tidy()
+        self.store.tidy()
         if self._gates:
             self._open_gates()
         if self._journal is not None:

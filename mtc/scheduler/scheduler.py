@@ -54,6 +54,7 @@ class Scheduler:
             self._dead["gpu"] = SiteError(f"A task asks for a GPU, but there is none. {remedy}")
 
     def step(self, happened: Iterable[Event], now: float) -> Instructions:
+        """Once its orders have gone, call `store.tidy`."""
         out = self.outcomes.out = Instructions()
         self.outcomes.now = now
         for event in happened:
@@ -63,10 +64,6 @@ class Scheduler:
             self._fail_hopeless_lanes()
             out.orders = self._dispatcher.dispatch(now)
         return out
-
-    def tidy(self) -> None:
-        """Free what is no longer needed. Call it after each step, once the orders have gone."""
-        self.store.tidy()
 
     def _handle(self, event: Event) -> None:
         match event:

@@ -5,6 +5,7 @@ Only the engine's thread writes. Any thread may read the outcome of a call that 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _VALUELESS = 1  # Committed, but the value stayed on the device because nobody needs it.
 _ONE = np.int32(1)  # With any other type, `ufunc.at` takes its slow path.
 _WORTH_PUTTING_OFF = 1 << 12
+_TIDIED_AT_ONCE = 1 << 18
 _WORTH_SHRINKING = 1 << 12
 
 
@@ -59,7 +61,7 @@ class Store(Pages):
         self._chunks: dict[int, _Chunk] = {}
         self._numbers = itertools.count(1)
         self._unneeded: list[Ints] = []
-        self._dropped: list[Ints] = []
+        self._dropped: collections.deque[Ints] = collections.deque()
         self._any_failed = False
         self.nbytes = 0
         self._moves = 0  # Odd while a chunk is moving, so that readers know to look again.
@@ -160,7 +162,9 @@ class Store(Pages):
     def drop(self, rising: Ints) -> None:
         """These calls' futures are gone."""
         if len(rising) > _WORTH_PUTTING_OFF and self.where.item(rising.item(-1)):
-            self._dropped.append(rising)  # Most likely all done, so no bundle would differ.
+            # Most likely all are done, so no bundle would differ.
+            starts = range(0, len(rising), _TIDIED_AT_ONCE)
+            self._dropped += [rising[start : start + _TIDIED_AT_ONCE] for start in starts]
         else:
             self._drop_now(rising)
 
@@ -183,10 +187,15 @@ class Store(Pages):
             if count := np.count_nonzero(unneeded):
                 self._unneeded.append(rising if count == len(rising) else rising[unneeded])
 
+    @property
+    def untidy(self) -> bool:
+        """A large map is freed over several steps, so that devices aren't kept waiting."""
+        return bool(self._dropped)
+
     def tidy(self) -> None:
         """Free the outcomes that nothing needs. No order waits for this, so it comes after them."""
-        while self._dropped:
-            self._drop_now(self._dropped.pop())
+        if self._dropped:
+            self._drop_now(self._dropped.popleft())
         if not self._unneeded:
             return
         every, self._unneeded = run_of(union(self._unneeded)), []

@@ -63,7 +63,7 @@ class Simulation:
 
     def step(self, *events):
         out = self.scheduler.step(events, self.now)
-        self.scheduler.tidy()
+        self.scheduler.store.tidy()
         self.records += out.records
         for order in out.orders:
             self.queues[order.device].append((self.now, order))
