@@ -245,13 +245,11 @@ class Engine:
         """A Dask scheduler: `dask.compute(x, scheduler=engine.get)`."""
         return mtc.DaskScheduler(self)
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> contextlib.AbstractContextManager[None]:
         """Send this thread's calls to this engine inside the block, where several are open."""
         if self not in _running:
             raise RuntimeError("This engine is not running: use it inside its `with` block.")
-        with scope.choosing(self._loop.intake):
-            yield
+        return scope.choosing(self._loop.intake)
 
     def __repr__(self) -> str:
         if self._started is None:
