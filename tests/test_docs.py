@@ -25,10 +25,29 @@ def test_the_examples_run(page, tmp_path):
     assert "Traceback" not in errors
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_every_option_of_the_command_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    source = "".join(file.read_text() for file in (ROOT / "mtc" / "cli").glob("*.py"))
+    options = re.findall(r'["/](--[a-z-]+)', source)
+    assert options
+    assert [option for option in options if not re.search(rf"{option}\b", text)] == []
 
 
 def test_every_public_name_is_documented():

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from mtc.cluster import NEEDED_MODULES
+
 
 class Extra(NamedTuple):
     name: str
@@ -17,9 +19,7 @@ class Extra(NamedTuple):
 
 
 JIT = Extra("jit", "@mtc.jit", ("numba",))
-CLUSTER = Extra(
-    "cluster", "sites and batch jobs", ("distributed", "parsl", "pydantic", "cryptography")
-)
+CLUSTER = Extra("cluster", "sites and batch jobs", NEEDED_MODULES)
 TABLES = Extra(
     "tables", "sweeps and plots", ("pandas", "pyarrow", "openpyxl", "scipy", "matplotlib")
 )

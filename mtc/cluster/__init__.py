@@ -14,13 +14,13 @@ from mtc.model.errors import SiteError
 if TYPE_CHECKING:
     from mtc.node.pool import Pool
 
-__all__ = ["list_sites", "open_pool", "require_extra"]
+__all__ = ["NEEDED_MODULES", "list_sites", "open_pool", "require_extra"]
 
-_EXTRA = ("distributed", "parsl", "pydantic", "cryptography", "tomli_w")
+NEEDED_MODULES = ("distributed", "parsl", "pydantic", "cryptography", "tomli_w")
 
 
 def require_extra() -> None:
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in NEEDED_MODULES if importlib.util.find_spec(name) is None]:
         raise SiteError(
             f"sites need packages that are not installed ({', '.join(missing)}). "
             "In mtc's folder, run `pip install '.[cluster]'`"

@@ -85,7 +85,8 @@ def _failure(log: str, architecture: str) -> CompileError:
         )
     if "uses too much shared data" in log:
         log = (
-            f"{log.rstrip(chr(0))}A launch needs about 200 bytes of the 48 KiB of static shared "
-            "memory for itself. Make an array `extern __shared__` and give shared_bytes."
+            f"{log.rstrip(chr(0))}Of the 48 KiB of static shared memory, a launch needs about 100 "
+            "bytes for itself, and 8 for each parameter. Make an array `extern __shared__` and "
+            "give shared_bytes."
         )
     return failure("NVRTC", log)
