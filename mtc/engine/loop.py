@@ -40,9 +40,7 @@ if TYPE_CHECKING:
 MOST_PENDING_CALLS = 1 << 20  # Beyond this, or the bytes below, submission pauses.
 MOST_PENDING_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16
 _IDLE_SECONDS = 0.001  # Open calls are sealed when none has been added for this long,
-_OLDEST_SECONDS = (
-    0.02  # or when the first is this old; in a long stream of calls, a few times that.
-)
+_OLDEST_SECONDS = 0.02  # or when the first is this old: a few times that in a long stream.
 _SOONEST_SECONDS = 0.004  # Or this old, for the first calls after a wait.
 _HEAD_START_CALLS = 1 << 18
 _TICK_SECONDS = 0.2

@@ -10,9 +10,15 @@ from collections.abc import Sequence
 
 from mtc.model.indexing import Array
 
+
+def allowed_cores() -> int:
+    """Within this process's affinity mask."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 _PIECE_BYTES = 1 << 21  # Takes longer to copy than a thread takes to start.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_MOST_THREADS = min(_CORES, 8)
+_MOST_THREADS = min(allowed_cores(), 8)
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t

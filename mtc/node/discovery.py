@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mtc.model.copying import allowed_cores
 from mtc.model.errors import SiteError
 
 _NO_DEVICE = 100
@@ -55,10 +56,10 @@ class FoundGpu(NamedTuple):
 
 def usable_cores() -> int:
     """The cores that this process may use, within its affinity mask and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = Path("/sys/fs/cgroup/cpu.max")
     quota, period = limit.read_text().split() if limit.exists() else ("max", "")
-    return min(cores or 1, sys.maxsize if quota == "max" else math.ceil(int(quota) / int(period)))
+    most = sys.maxsize if quota == "max" else math.ceil(int(quota) / int(period))
+    return min(allowed_cores(), most)
 
 
 @functools.cache

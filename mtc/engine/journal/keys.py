@@ -21,7 +21,17 @@ from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name, small
 from mtc.model.arrays import Arrays, Snapshot, Snapshots, host_bytes, raw_bytes
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES, Blob
-from mtc.model.indexing import EVERY_ROW, Array, Ints, Rows, groups, ints, mix, offsets, run_of
+from mtc.model.indexing import (
+    EVERY_ROW,
+    Array,
+    Ints,
+    Rows,
+    as_slice,
+    groups,
+    ints,
+    mix,
+    offsets,
+)
 from mtc.model.packing import Inline, Link, Packed
 from mtc.model.task import Function, Task
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Objects, Values, take
@@ -269,8 +279,7 @@ class Keys:
 def values_of(known: Known, calls: Ints) -> Iterator[tuple[Rows, Values]]:
     """Some of the calls, and their values row by row."""
     for rows, values, slots in known.pieces(calls):
-        rising = len(slots) == 1 or (slots[1:] > slots[:-1]).all()
-        yield rows, values[run_of(slots) if rising else slots]
+        yield rows, values[as_slice(slots)]
 
 
 def text_mentions(items: Sequence[Any], bare: bool = True) -> dict[int, frozenset[Mention]]:

@@ -44,7 +44,8 @@ def arrange(geometry: Geometry, index: int, chore_bytes: Series, fusable: bool) 
     helpers: Any = 0
     threads = geometry.size(block)
     alone = (own == 1) & (chores <= threads * _ALONE_BYTES) & fusable
-    if alone is not True and (type(chores) is not int or chores or type(own) is not int or not own):
+    only_own_blocks = type(chores) is int and not chores and type(own) is int and own
+    if alone is not True and not only_own_blocks:
         needed = np.where(
             alone, 0, np.minimum(-(-chores // (threads * _HELPER_BYTES)), _MOST_HELPERS)
         )
@@ -92,20 +93,20 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
     waiting = by_row([a.helpers for a in arrangements]) > 0
     waiting[leg.targets[~crossing & (phase[leg.sources] == phase[leg.targets])]] = True
     shared = by_row([geometry.size(x.shared_bytes) for x in geometry.launching])
+    totals = np.add.reduceat(by_row([a.blocks for a in arrangements])[order], firsts)
+    _check_blocks(totals.max())
     leaders = order[firsts]
     columns = (
         phase[leaders],
         part_of[leaders],
         position[leaders],
         np.diff(firsts, append=leg.count),
-        np.add.reduceat(by_row([a.blocks for a in arrangements])[order], firsts),
+        totals,
         block_of[leaders],
         np.maximum.reduceat(shared[order], firsts),
         np.logical_or.reduceat(waiting[order], firsts),
         by_row([x.grid for x in geometry.launching])[leaders],
     )
-    if columns[4].max() > MAX_GRID[0]:
-        raise MemoryError("too many blocks for one launch")
     phases: list[Phase] = [[] for _ in range(phase.max() + 1)]
     shapes, new = geometry.shapes, tuple.__new__  # A long chain has a launch for every call.
     for row in zip(*(column.tolist() for column in columns), strict=True):
@@ -134,8 +135,7 @@ def _whole_part(leg: Leg, geometry: Geometry, index: int, arrangement: Arrangeme
     arrangement.order = range(count)
     _number_blocks(arrangement, count)
     blocks, nbytes = series.total(arrangement.blocks, count), series.largest(geometry.size(shared))
-    if blocks > MAX_GRID[0]:
-        raise MemoryError("too many blocks for one launch")
+    _check_blocks(blocks)
     return Launch(0, count, blocks, geometry.shapes[block], nbytes, arrangement.helped)  # type: ignore[index]
 
 
@@ -145,3 +145,8 @@ def _number_blocks(arrangement: Arrangement, count: int) -> None:
         arrangement.first_block = range(0, blocks * count, blocks)
     else:
         arrangement.first_block = offsets(series.look_up(series.number(blocks), order))
+
+
+def _check_blocks(blocks: int) -> None:
+    if blocks > MAX_GRID[0]:
+        raise MemoryError("too many blocks for one launch")

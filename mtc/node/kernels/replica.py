@@ -40,9 +40,8 @@ class ReplicaRun:
         self.plan = plan
         self.number = number
         self.flipped = np.zeros(plan.leg.count, bool) if any(flips) else None
-        self.marks: list[
-            Event
-        ] = []  # The last ends its work. If timed, others divide it by PHASES.
+        # The last ends its work. If it is timed, the others divide it by PHASES.
+        self.marks: list[Event] = []
         self.bytes_in = self.bytes_out = 0
         self._backend = backend
         self._arena = Arena(plan, backend, backwards=bool(number))
