@@ -15,10 +15,16 @@ from mtc.devices.backend import Memory
 from tests.emulating import Emulator
 
 recording = []  # Holds a list of operations while a stream is being captured.
+on_other_streams = []  # Operations that end only when the whole device is waited for.
 
 
 def nothing(*arguments):
     pass
+
+
+def wait_for_device():
+    while on_other_streams:
+        on_other_streams.pop(0)()
 
 
 def bare(value):
@@ -116,7 +122,7 @@ def install():
     cuda.MemoryPool = lambda: SimpleNamespace(malloc=None)
     cuda.using_allocator = contextlib.nullcontext
     cuda.runtime = SimpleNamespace(
-        deviceSynchronize=nothing,
+        deviceSynchronize=wait_for_device,
         memcpyDeviceToDevice=None,
         memcpyAsync=lambda target, source, nbytes, *_: ctypes.memmove(target, source, nbytes),
     )

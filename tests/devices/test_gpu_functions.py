@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mtc
+from tests import cupy_stand_in
 from tests.kernels import bytes_downloaded, mix_kernel, mixed, words
 
 MORE_BACK_ENDS = ["stand-in"]
@@ -110,10 +111,37 @@ def test_calls_do_not_share_the_work_area_of_an_fft_plan(engine, capture):
 
 
 @on_gpu
-def test_rows_of_an_odd_length_suit_cufft(engine):
-    rows = np.random.default_rng(0).random((6, 1001), np.float32)
-    transform = mtc.task(lambda x: mtc.array_module().fft.rfft(x), gpu=True)
-    assert_allclose(transform.map(rows).result(), np.fft.rfft(rows), atol=0.01)
+@pytest.mark.parametrize("shape", [(1001,), (35, 35)])
+def test_rows_of_an_odd_size_suit_cufft(engine, shape):
+    rows = np.random.default_rng(0).random((6, *shape), np.float32)
+    transform = mtc.task(lambda x: mtc.array_module().fft.rfftn(x), gpu=True)
+    assert_allclose(transform.map(rows).result(), list(map(np.fft.rfftn, rows)), atol=0.01)
+
+
+@on_gpu_or_stand_in
+@pytest.mark.parametrize("dtype", [bool, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(0,), (1,), (3, 5), (32,)])
+def test_every_array_arrives_aligned(engine, shape, dtype):
+    @mtc.task(gpu=True)
+    def inspect(own, shared):
+        return own, shared, [x.data.ptr % 16 for x in (own, shared) if x.size]
+
+    rows = np.random.default_rng(0).integers(0, 3, (40, *shape)).astype(dtype)
+    own, shared, offsets = zip(*inspect.partial(shared=rows[0]).map(rows).result(), strict=True)
+    assert_array_equal(own, rows, strict=True)
+    assert_array_equal(shared, rows[[0] * 40], strict=True)
+    assert not np.any(offsets)
+
+
+@pytest.mark.parametrize("back_end", ["stand-in"], indirect=True)
+def test_a_recording_waits_for_work_on_other_streams(engine):
+    def load_weights():
+        weights = mtc.array_module().zeros(3)
+        cupy_stand_in.on_other_streams.append(lambda: weights.host.fill(2))
+        return weights
+
+    weigh = mtc.task(lambda x, weights: x * weights, gpu=True, capture=True)
+    assert weigh(np.ones(3), mtc.per_worker(load_weights)).result().tolist() == [2, 2, 2]
 
 
 @on_gpu

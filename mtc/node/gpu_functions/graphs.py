@@ -30,6 +30,7 @@ class Recording:
             self._inputs.append(cupy.array(array, order="C"))
             return self._inputs[-1]
 
+        runtime.deviceSynchronize()  # Another stream may still be filling a `per_worker` value.
         _take_fft_plans()  # Recordings run side by side, so each needs work areas of its own.
         # A plain run first: it compiles the function's kernels, and shows what to expect.
         fresh = map_arrays((args, kwargs), cupy.array)

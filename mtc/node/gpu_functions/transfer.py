@@ -15,7 +15,7 @@ from mtc.model.packing import ATOMS, Inline, Packed, pack, unpack
 from mtc.model.values import Objects, Outputs, Values
 from mtc.node.context import context
 from mtc.node.kernels.series import stepped
-from mtc.node.kernels.table import ALIGNMENT, Operation, Span, Table
+from mtc.node.kernels.table import Operation, Span, Table, aligned
 
 
 def is_array(value: Any) -> bool:
@@ -38,11 +38,20 @@ def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def rows_of(stack: Any) -> list[Any]:
-    """Views of a contiguous array's rows, made three times as fast as by indexing."""
-    shape, dtype, first, step = stack.shape[1:], stack.dtype, stack.data, stack.nbytes // len(stack)
-    if not step or step % ALIGNMENT:  # CuPy takes an array that is no view for an aligned one.
+    """A contiguous array's rows, made three times as fast as by indexing.
+
+    Each is aligned, or cuFFT would refuse it. CuPy makes up for that only along one axis.
+    """
+    count, shape, dtype = len(stack), stack.shape[1:], stack.dtype
+    if not stack.size:
         return list(stack)
-    return [cupy.ndarray(shape, dtype, first + at) for at in range(0, stack.nbytes, step)]
+    step = aligned(stack.nbytes // count)
+    if count > 1 and count * step > stack.nbytes:
+        padded = cupy.ndarray((count, step // dtype.itemsize), dtype)
+        padded[:, : stack.size // count] = stack.reshape(count, -1)
+        stack = padded
+    first = stack.data
+    return [cupy.ndarray(shape, dtype, first + at) for at in range(0, count * step, step)]
 
 
 def arrays_in(value: Any) -> list[Any]:
