@@ -8,6 +8,7 @@ import contextlib
 import os
 import pickle
 import queue
+import selectors
 import socket
 import sys
 import threading
@@ -15,7 +16,6 @@ import time
 import traceback
 from typing import Any
 
-import zmq
 from distributed import WorkerPlugin
 from distributed.protocol import to_serialize
 from distributed.system import MEMORY_LIMIT
@@ -199,13 +199,15 @@ class _Runner(threading.Thread):
         return None
 
     def _serve(self, node: LocalNode, unpacker: Unpacker) -> None:
+        sources = selectors.DefaultSelector()
+        for source in (self._bell, node):
+            sources.register(source, selectors.EVENT_READ)
         while True:
-            sources = [self._bell.fileno(), *node.pollables()]
             patience = node.patience()
             seconds = _IDLE_SECONDS if patience is None else patience
-            readable, _, _ = zmq.select(sources, [], [], seconds)
+            readable = sources.select(seconds)
             spares.expire()
-            if self._bell.fileno() in readable:
+            if any(key.fileobj is self._bell for key, _ in readable):
                 self._bell.recv(4096)
             while not self._inbox.empty():
                 if (parcels := self._inbox.get()) is None:

@@ -10,12 +10,11 @@ from typing import Any
 
 import zmq
 
-from mtc.cluster import notes
+from mtc.cluster import multipart, notes
 from mtc.cluster.link import Link, Route, first_of
 from mtc.cluster.notes import Frames
 from mtc.cluster.placement import Facts, Placement
 from mtc.model.errors import SiteError
-from mtc.node import channel
 
 Members = Callable[[], Awaitable[Iterable[str]]]
 
@@ -71,7 +70,7 @@ class Hub:
     def tell(self, note: Any, frames: Frames | None = None) -> None:
         if self._socket.closed:
             return
-        channel.send(self._socket, [pickle.dumps(note), *(frames or ())])
+        multipart.send(self._socket, [pickle.dumps(note), *(frames or ())])
         self._loop.call_soon(self._read)  # Sending can swallow the socket's signal of a message.
 
     def drop(self, job: int) -> None:
@@ -89,8 +88,8 @@ class Hub:
         self._context.destroy(linger=0)
 
     def _read(self) -> None:
-        while not self._socket.closed and channel.has_message(self._socket):
-            head, *frames = (frame.buffer for frame in channel.receive(self._socket))
+        while not self._socket.closed and multipart.has_message(self._socket):
+            head, *frames = multipart.receive(self._socket)
             note = pickle.loads(head)
             if not isinstance(note, notes.Outbound):
                 self.on_note(note)

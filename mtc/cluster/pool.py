@@ -10,12 +10,12 @@ import math
 import pickle
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import zmq
 
-from mtc.cluster import notes
+from mtc.cluster import multipart, notes
 from mtc.cluster.notes import Frames
 from mtc.cluster.parcels import Packer, unpack_events
 from mtc.cluster.sources import Sources
@@ -23,7 +23,6 @@ from mtc.model.blobs import Blob
 from mtc.model.errors import SiteError
 from mtc.model.messages import Device, Joined, Kind, Left, Order, PoolEvent, Unusable
 from mtc.model.records import Backlog
-from mtc.node import channel
 
 log = logging.getLogger("mtc.cluster")
 
@@ -80,11 +79,11 @@ class ClusterPool:
         if node := self._owners.get(order.device):  # Or else its `Left` is on the way.
             self._unsent.setdefault(node, []).append(order)
 
-    def pollables(self) -> Sequence[Any]:
-        return [self._socket]
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def patience(self) -> float | None:
-        return 0 if self._unsent or self._events else TICK
+        return 0 if self._unsent or self._events or multipart.has_message(self._socket) else TICK
 
     def poll(self, backlog: Callable[[], Backlog]) -> list[PoolEvent]:
         self._flush()
@@ -132,7 +131,7 @@ class ClusterPool:
 
     def _tell(self, note: Any, frames: Frames | None = None) -> None:
         with contextlib.suppress(zmq.Again):  # The hub has ended, as `_tend` will find.
-            channel.send(self._socket, [pickle.dumps(note, 5), *(frames or ())])
+            multipart.send(self._socket, [pickle.dumps(note, 5), *(frames or ())])
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, {}
@@ -147,10 +146,10 @@ class ClusterPool:
 
     def _listen(self) -> None:
         for _ in range(_NOTES_A_POLL):
-            if not channel.has_message(self._socket):
+            if not multipart.has_message(self._socket):
                 return
-            head, *frames = channel.receive(self._socket)
-            self._hear(pickle.loads(head.buffer), [frame.buffer for frame in frames])
+            head, *frames = multipart.receive(self._socket)
+            self._hear(pickle.loads(head), frames)
 
     def _hear(self, note: Any, frames: Frames) -> None:
         match note:

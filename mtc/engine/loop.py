@@ -7,13 +7,12 @@ import contextlib
 import functools
 import math
 import os
+import selectors
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
-
-import zmq
 
 from mtc.engine import picking
 from mtc.engine.driver_calls import DriverCalls
@@ -68,7 +67,9 @@ class Loop:
         self._door = threading.RLock()  # Nothing is posted, and no pipe written, after the end.
         self._awake = False
         self._wake_read, self._wake_write = os.pipe()
-        self._poller, self._polled = zmq.Poller(), None
+        self._sources = selectors.DefaultSelector()
+        for source in (self._wake_read, pool):
+            self._sources.register(source, selectors.EVENT_READ)
         self._last_growth = 0, 0.0
         self._next_expiry = 0.0
         self._thread = threading.Thread(target=self._run, name="mtc-engine", daemon=True)
@@ -210,6 +211,7 @@ class Loop:
                 self.error = self.error or error
         with self._door:
             self._ended = True
+            self._sources.close()
             os.close(self._wake_read)
             os.close(self._wake_write)
         for item in [*self._gates, *self._inbox]:
@@ -230,13 +232,9 @@ class Loop:
         if self.intake.opened is not None:
             seconds = min(seconds, _IDLE_SECONDS)
         if not self._inbox and not self.store.untidy:
-            if (pollables := list(self._pool.pollables())) != self._polled:
-                self._poller, self._polled = zmq.Poller(), pollables  # type: ignore[assignment]
-                for pollable in (self._wake_read, *pollables):
-                    self._poller.register(pollable, zmq.POLLIN)
-            ready = self._poller.poll(math.ceil(1000 * seconds))
-            if any(pollable == self._wake_read for pollable, _ in ready):
-                os.read(self._wake_read, 1 << 16)
+            for key, _ in self._sources.select(seconds):
+                if key.fd == self._wake_read:
+                    os.read(self._wake_read, 1 << 16)
         self._awake = True
 
     def _is_behind(self) -> bool:

@@ -12,10 +12,11 @@ import fcntl
 import mmap
 import os
 import resource
+import tempfile
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -37,6 +38,13 @@ def can_map() -> bool:
     # A mapping costs up to three descriptors, and most of them belong to the user's script.
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _MOST_MAPPINGS)
     return hasattr(os, "memfd_create") and len(_mappings) + len(spares) < most
+
+
+def anonymous_file() -> IO[bytes]:
+    """An empty file with no name, in memory where the system has such files."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("mtc"), "r+b", 0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def is_mapping(buffer: Any) -> bool:

@@ -1,101 +1,121 @@
-"""Messages between a node and its workers, as ZeroMQ frames."""
+"""Messages between a node and one of its workers.
+
+A message is written to an anonymous file, and a few bytes on a socket say where. So sending never
+waits for a reader that is busy, whatever the size, and needs no thread to carry on with it.
+"""
 
 from __future__ import annotations
 
-import copyreg
-import dataclasses
-import io
-import operator
-import pickle
-from collections.abc import Callable, Sequence
+import array
+import collections
+import contextlib
+import os
+import socket
+import struct
 from typing import Any
 
 import numpy as np
-import zmq
 
-from mtc.model.arrays import NUMBER_TYPES
-from mtc.model.batch import Batch, Column
 from mtc.model.blobs import Blob
-from mtc.model.indexing import as_slice
-from mtc.model.messages import Order, Reply, Run, TaskTiming, Timing
-from mtc.model.values import Outputs
+from mtc.model.indexing import Array
+from mtc.model.segments import anonymous_file
+from mtc.node.encoding import decode, encode
 
-READY = b"ready"  # From a worker that has opened its device.
-RECEIVED = b"received"  # To a worker: the blobs of its oldest reply that had any are now open here.
-_OWN_FRAME_BYTES = 1 << 16
-_EVENTS, _READABLE, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
-
-
-def _array(array: np.ndarray) -> Any:
-    """For a small one, several times quicker than NumPy's own reduction."""
-    if array.ndim == 1 and array.dtype.kind in "biuf":
-        if array.nbytes < _OWN_FRAME_BYTES:
-            return np.frombuffer, (array.tobytes(), array.dtype)
-        if array.dtype == np.int64 and isinstance(run := as_slice(array), slice):
-            return np.arange, (run.start, run.stop)
-    return array.__reduce_ex__(5)
+_NOTICE = struct.Struct("qq")  # Where a message starts, and how many frames it has.
+_SIZE_BYTES = 8  # Their sizes come before them.
+# A file begins with one byte, in which its reader counts the messages that it is done with.
+_START, _COUNTS = 8, 256
+_KEPT_BYTES = 1 << 24
 
 
-def _dtype(dtype: np.dtype[Any]) -> Any:
-    return dtype.__reduce__() if dtype.metadata else (np.dtype, (dtype.str,))
+class Channel:
+    """One end. It owns three descriptors: the socket, the file that it writes, and the other."""
 
+    def __init__(self, bell: int, outgoing: int, incoming: int) -> None:
+        self.descriptors = bell, outgoing, incoming
+        for descriptor in self.descriptors:
+            os.set_inheritable(descriptor, False)
+        self._bell, self._outgoing, self._incoming = self.descriptors
+        os.set_blocking(bell, False)
+        self._unread: collections.deque[list[Blob]] = collections.deque()  # What each borrows.
+        self._sent = self._received = 0
+        self._end = _START
 
-def _by_position(kind: Any) -> Callable[[Any], Any]:
-    """Pickle's own way names each field, and sets them one by one."""
-    values = operator.attrgetter(*(field.name for field in dataclasses.fields(kind)))
-    return lambda message: (kind, values(message))
+    @classmethod
+    def pair(cls) -> tuple[Channel, Channel]:
+        with contextlib.ExitStack() as opened:
+            one, other = map(opened.enter_context, socket.socketpair())
+            there, back = (opened.enter_context(anonymous_file()) for _ in range(2))
+            for file in (there, back):
+                file.truncate(_START)
+            ends = (one, there, back), (other, back, there)
+            near, far = (cls(*(os.dup(part.fileno()) for part in end)) for end in ends)
+        return near, far
 
+    def fileno(self) -> int:
+        """It is readable when a message has come, or the other end has closed."""
+        return self._bell
 
-_MESSAGES = (Batch, Column, Order, Outputs, Reply, Run, TaskTiming, Timing)
-_REDUCERS: dict[type, Callable[[Any], Any]] = {
-    np.ndarray: _array,
-    **{type(dtype): _dtype for dtype in NUMBER_TYPES},
-    **{kind: _by_position(kind) for kind in _MESSAGES},
-}
+    def send(self, message: Any) -> None:
+        """If the other end has closed, nothing happens: that is learnt by other means."""
+        self.tidy()
+        (head, *large), lent = encode(message)
+        start, sizes = self._end, array.array("q", [len(head), *map(len, large)])
+        for frame in (sizes.tobytes() + head, *large):
+            self._write(frame)
+        self._unread.append(lent)
+        self._sent += 1
+        with contextlib.suppress(ConnectionError):
+            os.write(self._bell, _NOTICE.pack(start, len(sizes)))
 
+    def receive(self) -> Any:
+        """The next message, or None if none has come. Raises `EOFError` if none ever will."""
+        try:
+            notice = os.read(self._bell, _NOTICE.size)
+        except BlockingIOError:
+            return None
+        except ConnectionError:
+            notice = b""
+        if not notice:
+            raise EOFError
+        at, count = _NOTICE.unpack(notice)
+        sizes = array.array("q", os.pread(self._incoming, count * _SIZE_BYTES, at))
+        at += count * _SIZE_BYTES
+        frames = []
+        for size in sizes:
+            frames.append(self._read(at, size))
+            at += size
+        message = decode(frames)
+        self._received += 1
+        os.pwrite(self._incoming, bytes([self._received % _COUNTS]), 0)
+        return message
 
-def encode(message: Any) -> tuple[list[Any], list[Blob]]:
-    """The frames, and the blobs that must stay alive until the receiver has decoded them."""
-    frames: list[Any] = [None]
-    lent: list[Blob] = []
+    def tidy(self) -> None:
+        """Let go of the messages that the other end has read."""
+        if not self._unread:
+            return
+        unread = (self._sent - os.pread(self._outgoing, 1, 0)[0]) % _COUNTS
+        while len(self._unread) > unread:
+            self._unread.popleft()
+        if not unread:
+            if self._end > _KEPT_BYTES:
+                os.ftruncate(self._outgoing, _START)
+            self._end = _START
 
-    def lend(blob: Blob) -> Any:
-        lent.append(blob)
-        return blob.lend()
+    def close(self) -> None:
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+        self._unread.clear()
 
-    def stays_inline(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _OWN_FRAME_BYTES:
-            return True
-        frames.append(buffer.raw())
-        return False
+    def _write(self, frame: Any) -> None:
+        rest = memoryview(frame)
+        while rest:
+            written = os.pwrite(self._outgoing, rest, self._end)
+            self._end += written
+            rest = rest[written:]
 
-    file = io.BytesIO()
-    pickler = pickle.Pickler(file, 5, buffer_callback=stays_inline)
-    pickler.dispatch_table = {**copyreg.dispatch_table, **_REDUCERS, Blob: lend}
-    pickler.dump(message)
-    frames[0] = file.getvalue()
-    return frames, lent
-
-
-def decode(frames: Sequence[Any]) -> Any:
-    return pickle.loads(frames[0].buffer, buffers=[frame.buffer for frame in frames[1:]])
-
-
-# pyzmq's own functions for several frames take twice as long, mostly over their enums.
-
-
-def send(socket: zmq.Socket[bytes], frames: Sequence[Any]) -> None:
-    for frame in frames[:-1]:
-        socket.send(frame, _MORE, copy=False)
-    socket.send(frames[-1], copy=False)
-
-
-def receive(socket: zmq.Socket[bytes]) -> list[zmq.Frame]:
-    frames = [socket.recv(copy=False)]
-    while frames[-1].more:
-        frames.append(socket.recv(copy=False))
-    return frames
-
-
-def has_message(socket: zmq.Socket[bytes]) -> bool:
-    return bool(socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]
+    def _read(self, at: int, size: int) -> Array:
+        frame, done = np.empty(size, np.uint8), 0
+        while done < size:
+            done += os.preadv(self._incoming, [frame.data[done:]], at + done)
+        return frame

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import os
 import resource
 import selectors
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 import weakref
@@ -17,18 +15,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import zmq
-
 from mtc.model.errors import BadSetting, SiteError
-from mtc.model.messages import Device, Joined, Order, PoolEvent, Unusable
+from mtc.model.messages import Device, Joined, Order, PoolEvent, Reply, Unusable
 from mtc.model.records import Backlog
-from mtc.node import channel, discovery
+from mtc.node import discovery
 from mtc.node.process import WorkerProcess, WorkerSpec
 
 DEFAULT_SLOTS = 8
 MOST_WORKERS = 4096
 MOST_SLOTS = 128
-_DESCRIPTORS_PER_WORKER, _SPARE_DESCRIPTORS = 6, 64
+_DESCRIPTORS_PER_WORKER, _SPARE_DESCRIPTORS = 8, 64
 _FAILED_STARTS = 3
 _LOOK_SECONDS = 0.02  # Between looks for workers that have died or overrun their timeouts.
 
@@ -84,7 +80,6 @@ def local_workers(
 
 
 def _allow_descriptors(workers: int) -> None:
-    """ZeroMQ aborts the whole process if it has none left to accept a worker with."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = _SPARE_DESCRIPTORS + _DESCRIPTORS_PER_WORKER * workers
     if hard != resource.RLIM_INFINITY and hard < needed:
@@ -115,52 +110,33 @@ class LocalNode:
         self._specs = {spec.device.name: spec for spec in specs}
         self.kinds = frozenset(spec.device.kind for spec in specs)
         self.workers: dict[str, WorkerProcess] = {}
-        self._by_identity: dict[bytes, WorkerProcess] = {}
         self._events: list[PoolEvent] = [Joined(spec.device) for spec in specs]
         self._failed_starts: collections.Counter[str] = collections.Counter()
-        self._serial = itertools.count()
         self._next_look = 0.0
-        self._socket: Any = None
-        self._pollables: list[Any] = []
-
-    def _open(self) -> None:
-        # A socket's path may have about 100 bytes.
-        parent = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
-        self._folder = Path(tempfile.mkdtemp(prefix="mtc-", dir=parent))
-        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
-        self._reaper = subprocess.Popen(
-            [*reaper, str(self._folder)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        _open_nodes.add(self)
-        self._address = f"ipc://{self._folder}/socket"
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.sndhwm = self._socket.rcvhwm = self._socket.linger = 0
-        self._socket.bind(self._address)
-        # One descriptor stands for every worker's output, so a step costs the same for hundreds.
-        self._pipes: Any = selectors.DefaultSelector()
-        self._pollables = [self._socket, self._pipes.fileno()]
-
-    def _tell_reaper(self, line: str) -> None:
-        assert self._reaper.stdin is not None
-        if self._reaper.poll() is None:
-            self._reaper.stdin.write(line.encode())
+        self._reaper: subprocess.Popen[bytes] | None = None
+        # One descriptor stands for those of every worker, so a step costs the same for hundreds.
+        self._sources: Any = selectors.DefaultSelector()
 
     def _start(self, name: str) -> WorkerProcess:
-        if self._socket is None:
-            self._open()
-        worker = WorkerProcess(
-            self._specs[name], f"w{next(self._serial)}", self._folder, self._address
-        )
+        if self._reaper is None:
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+            _open_nodes.add(self)
+        worker = self.workers[name] = WorkerProcess(self._specs[name])
         self._tell_reaper(f"+{worker.pid}\n")
-        self.workers[name] = self._by_identity[worker.identity] = worker
-        for pipe in worker.pipes:
-            self._pipes.register(pipe, selectors.EVENT_READ, worker)
+        for source in (worker.channel, *worker.pipes):
+            self._sources.register(source, selectors.EVENT_READ, worker)
         return worker
+
+    def _tell_reaper(self, line: str) -> None:
+        assert self._reaper is not None and self._reaper.stdin is not None
+        if self._reaper.poll() is None:
+            self._reaper.stdin.write(line.encode())
 
     def send(self, order: Order) -> None:
         try:
@@ -168,16 +144,11 @@ class LocalNode:
         except OSError as error:
             message = f"The worker for {order.device} can't start: {error}"
             self._events.append(Unusable(order.device, SiteError(message)))
-            return
-        frames, lent = channel.encode(order)
-        worker.orders[order.number] = order, lent
-        if worker.ready:
-            channel.send(self._socket, [worker.identity, *frames])
         else:
-            worker.unsent.append(frames)
+            worker.send(order)
 
-    def pollables(self) -> Sequence[Any]:
-        return self._pollables
+    def fileno(self) -> int:
+        return int(self._sources.fileno())
 
     def patience(self) -> float | None:
         if self._events:
@@ -185,13 +156,7 @@ class LocalNode:
         return _LOOK_SECONDS if any(worker.orders for worker in self.workers.values()) else None
 
     def poll(self, backlog: Callable[[], Backlog] = Backlog) -> list[PoolEvent]:
-        replies: list[PoolEvent] = []
-        if self._socket is not None:
-            while channel.has_message(self._socket):
-                replies += self._receive()
-            # After the replies are in and before they are passed on, so that output comes first.
-            self._read_pipes()
-        self._events += replies
+        self._listen()
         if (now := time.monotonic()) >= self._next_look:
             self._next_look = now + _LOOK_SECONDS
             for name, worker in list(self.workers.items()):
@@ -202,45 +167,39 @@ class LocalNode:
         events, self._events = self._events, []
         return events
 
-    def _receive(self) -> list[PoolEvent]:
-        identity, header, *frames = channel.receive(self._socket)
-        if (worker := self._by_identity.get(identity.bytes)) is None:
-            return []
-        if header.bytes == channel.READY:
-            worker.ready = True
-            self._failed_starts.pop(worker.spec.device.name, None)
-            for unsent in worker.unsent:
-                channel.send(self._socket, [worker.identity, *unsent])
-            worker.unsent.clear()
-            return []
-        try:
-            reply = channel.decode(frames)
-        except (FileNotFoundError, PermissionError, ProcessLookupError):
-            worker.kill()  # It is dying, and its blobs are gone. Its orders will run again.
-            return []
-        if header.bytes == b"+":
-            channel.send(self._socket, [worker.identity, channel.RECEIVED])
-        if reply.running is None:
-            worker.answered(reply.number)
-        return [reply]
+    def _listen(self) -> None:
+        replies: list[Reply] = []
+        ready = self._sources.select(0)
+        for key, _ in ready:
+            if key.fileobj is key.data.channel:
+                try:
+                    replies += key.data.replies()
+                except EOFError:
+                    self._stop_listening(key.fd)
+        # After the replies are in and before they are passed on, so that output comes first.
+        for key, _ in self._sources.select(0) if ready else ():
+            if key.fd in key.data.pipes:
+                if printed := key.data.read(key.fd):
+                    self._events.append(printed)
+                elif key.fd not in key.data.pipes:
+                    self._stop_listening(key.fd)
+        self._events += replies
 
-    def _read_pipes(self) -> None:
-        for key, _ in self._pipes.select(0):
-            if printed := key.data.read(key.fd):
-                self._events.append(printed)
-            elif key.fd not in key.data.pipes:
-                self._pipes.unregister(key.fd)
-                self._next_look = 0.0
+    def _stop_listening(self, descriptor: int) -> None:
+        self._sources.unregister(descriptor)
+        self._next_look = 0.0  # Its worker has most likely ended.
 
     def _bury(self, name: str) -> None:
-        self._read_pipes()
+        self._listen()
         worker = self.workers.pop(name)
-        del self._by_identity[worker.identity]
-        for pipe in worker.pipes:
-            self._pipes.unregister(pipe)
+        for source in (worker.channel, *worker.pipes):
+            if source in self._sources.get_map():
+                self._sources.unregister(source)
         crash = worker.bury()
         self._tell_reaper(f"-{worker.pid}\n")
-        self._failed_starts[name] += not worker.ready and not crash.killed
+        self._failed_starts[name] = (
+            0 if worker.ready else self._failed_starts[name] + (not crash.killed)
+        )
         if self._failed_starts[name] < _FAILED_STARTS:
             self._events.append(crash)
         else:
@@ -248,21 +207,17 @@ class LocalNode:
             self._events.append(Unusable(name, SiteError(message)))
 
     def close(self) -> None:
-        if self._socket is None:
-            return
         for worker in self.workers.values():
             worker.kill()
         for worker in self.workers.values():
             worker.bury()
             self._tell_reaper(f"-{worker.pid}\n")
         self.workers.clear()
-        self._by_identity.clear()
-        self._pipes.close()
-        self._socket.close()
-        self._context.term()
-        self._socket = None
-        self._reaper.communicate()
-        _open_nodes.discard(self)
+        self._sources.close()
+        if self in _open_nodes:
+            assert self._reaper is not None
+            self._reaper.communicate()
+            _open_nodes.discard(self)
 
 
 _open_nodes: weakref.WeakSet[LocalNode] = weakref.WeakSet()
@@ -271,7 +226,7 @@ _open_nodes: weakref.WeakSet[LocalNode] = weakref.WeakSet()
 def _let_go_of_reapers() -> None:
     """A forked child that kept the pipe open would keep the parent's workers alive."""
     for node in _open_nodes:
-        assert node._reaper.stdin is not None
+        assert node._reaper is not None and node._reaper.stdin is not None
         node._reaper.stdin.close()
     _open_nodes.clear()
 

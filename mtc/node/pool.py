@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 from mtc.model.messages import Kind, Order, PoolEvent
 from mtc.model.records import Backlog
@@ -21,8 +21,8 @@ class Pool(Protocol):
         A device gets its orders in the sequence in which they were sent.
         """
 
-    def pollables(self) -> Sequence[Any]:
-        """ZeroMQ sockets and file descriptors that become readable when `poll` has news."""
+    def fileno(self) -> int:
+        """A descriptor that becomes readable when `poll` has news. Ask `patience` first."""
 
     def patience(self) -> float | None:
         """The longest time for which `poll` may go uncalled, in seconds."""

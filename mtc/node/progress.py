@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from pathlib import Path
+import os
 
+STARTING, READY = -1, 0  # In place of an order, before and after it has opened its device.
 NO_CALL = -2  # Between calls: compiling, planning or idle.
 SOME_CALL = -1  # In one of several calls that a GPU runs at once.
 CALL = 1  # The index in `words`, for loops that can't afford the property.
+_BYTES = 24
 
 
 class Progress:
-    def __init__(self, path: Path, create: bool = False) -> None:
+    def __init__(self, descriptor: int, create: bool = False) -> None:
         if create:
-            path.write_bytes(bytes(24))
-        with path.open("r+b") as file:
-            self._memory = mmap.mmap(file.fileno(), 24)
+            os.ftruncate(descriptor, _BYTES)
+        self._memory = mmap.mmap(descriptor, _BYTES)
         self.words = memoryview(self._memory).cast("q")  # The order, the call, and a count of runs.
         if create:
-            self.words[0], self.words[CALL] = -1, NO_CALL
+            self.words[0], self.words[CALL] = STARTING, NO_CALL
 
     @property
     def order(self) -> int:

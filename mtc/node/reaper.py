@@ -1,4 +1,4 @@
-"""Outlives a node just long enough to end its workers, their children and its folder.
+"""Outlives a node just long enough to end its workers and their children.
 
 It reads "+PID" and "-PID" lines until the node closes the pipe or dies. It runs as a bare script,
 so it imports nothing but the standard library.
@@ -6,7 +6,6 @@ so it imports nothing but the standard library.
 
 import contextlib
 import os
-import shutil
 import signal
 import sys
 
@@ -20,7 +19,6 @@ def main() -> None:
     for group in groups:
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 
 if __name__ == "__main__":

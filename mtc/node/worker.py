@@ -10,25 +10,22 @@ import importlib
 import io
 import json
 import os
+import select
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Generator
-from pathlib import Path
-from typing import Any
-
-import zmq
 
 from mtc.devices.backend import Backend, Event
 from mtc.model.messages import Order, Reply
 from mtc.model.segments import spares
-from mtc.node import channel
+from mtc.node.channel import Channel
 from mtc.node.context import context
 from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
-from mtc.node.progress import Progress
+from mtc.node.progress import READY, Progress
 
 _C_LIBRARY = ctypes.CDLL(None)
 _SPIN_SECONDS = 0.05  # A GPU's events are polled without pause for this long.
@@ -39,20 +36,20 @@ _WATCH_SECONDS = 0.01
 
 
 class Worker:
-    def __init__(self, socket: zmq.Socket[bytes], backend: Backend, progress: Progress) -> None:
-        self._socket = socket
+    def __init__(self, channel: Channel, backend: Backend, progress: Progress) -> None:
+        self._channel = channel
         self._backend = backend
         self._progress = progress
         self._executor = Executor(backend)
         self._waiting: collections.deque[Order] = collections.deque()
         self._active: list[tuple[Generator[Event, None, Reply], Event]] = []
-        self._lent: collections.deque[Any] = collections.deque()
-        # The main thread lets go of the socket only while it is inside a job.
+        # The main thread lets go of the channel only while it is inside a job.
         self._lock = threading.Lock()
         self._job: Job | None = None
         self._busy = threading.Event()
         self._lingers = backend.kind == "gpu" and usable_cores() > 2
-        socket.rcvtimeo = _REST_MILLISECONDS
+        self._poller = select.poll()
+        self._poller.register(channel, select.POLLIN)
 
     def serve(self) -> None:
         if not self._backend.overlaps:
@@ -61,7 +58,7 @@ class Worker:
         spares.guarded = self._backend.reads_host_memory
         gc.freeze()  # A full collection would spend some 25 ms on the libraries' own objects.
         self._lock.acquire()
-        self._socket.send(channel.READY)
+        self._progress.order = READY
         last_news = time.perf_counter()
         while True:
             if not self._waiting and not self._active:
@@ -83,31 +80,19 @@ class Worker:
     def _await_message(self) -> None:
         if self._lingers:  # A core that has gone to sleep takes longer to wake than a small call.
             until = time.perf_counter() + _LINGER_SECONDS
-            while not channel.has_message(self._socket) and time.perf_counter() < until:
+            while not self._poller.poll(0) and time.perf_counter() < until:
                 pass
         while True:
+            self._channel.tidy()
             spares.expire()
-            try:
-                return self._receive()
-            except zmq.Again:
-                self._executor.rest()
-
-    def _receive(self) -> None:
-        frames = channel.receive(self._socket)
-        if frames[0].buffer == channel.RECEIVED:
-            self._lent.popleft()
-        else:
-            self._waiting.append(channel.decode(frames))
+            if self._poller.poll(_REST_MILLISECONDS):
+                return
+            self._executor.rest()
 
     def _receive_all(self) -> None:
-        while channel.has_message(self._socket):
-            self._receive()
-
-    def _send(self, reply: Reply) -> None:
-        frames, lent = channel.encode(reply)
-        if lent:
-            self._lent.append(lent)
-        channel.send(self._socket, [b"+" if lent else b"-", *frames])
+        while order := self._channel.receive():
+            self._waiting.append(order)
+            self._channel.tidy()
 
     def _begin(self, order: Order) -> None:
         self._progress.order = order.number
@@ -128,7 +113,7 @@ class Worker:
             _C_LIBRARY.fflush(None)
             self._lock.acquire()
             self._job = None
-            self._send(end.value)
+            self._channel.send(end.value)
         else:
             self._lock.acquire()
             self._active.append((steps, event))
@@ -147,11 +132,11 @@ class Worker:
         if (job := self._job) is None or time.time() - job.began < (job.order.patience or 0.1):
             return
         if job.interrupt and (reply := job.interrupt()):
-            self._send(reply)
+            self._channel.send(reply)
         self._receive_all()
         for order in [order for order in self._waiting if order.patience is not None]:
             self._waiting.remove(order)
-            self._send(Reply(order.number, order.device))
+            self._channel.send(Reply(order.number, order.device))
 
 
 def main() -> None:
@@ -164,14 +149,15 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
     context.in_worker = True
     try:
-        progress = Progress(Path(setup["progress"]))
+        progress = Progress(setup["progress"])
+        os.close(setup["progress"])
+        channel = Channel(*setup["channel"])
         module, _, name = setup["backend"].partition(":")
         open_backend = getattr(importlib.import_module(module), name)
         backend = open_backend(progress.call_address, setup["slots"], setup["sanitize"])
-        socket = zmq.Context().socket(zmq.DEALER)
-        socket.identity, socket.sndhwm, socket.rcvhwm = setup["identity"].encode(), 0, 0
-        socket.connect(setup["address"])
-        Worker(socket, backend, progress).serve()
+        Worker(channel, backend, progress).serve()
+    except EOFError:
+        os._exit(0)  # The node is gone.
     except BaseException as error:
         # A bad address on a GPU surfaces in whichever call comes next, so its place means nothing.
         on_device = type(error).__name__ in ("CUDARuntimeError", "CUDADriverError")
