@@ -175,7 +175,7 @@ class Leg:
                 imported = nonzero((producers < 0) & (refs >= 0))
                 part.links[column] = Links(refs, imported, rows, producers[rows])
 
-    def _subset(self, rising_rows: Ints, also_needed: Ints) -> Leg:
+    def subset(self, rising_rows: Ints, also_needed: Ints) -> Leg:
         """`also_needed` are ids whose values the calls left out will read."""
         ends = self._batch_ends
         batches = [
@@ -205,7 +205,7 @@ class Leg:
         if gone.all():
             return None
         feeding = distinct(self.ids[self.sources[gone[self.targets]]])
-        return self._subset(nonzero(~gone), feeding)
+        return self.subset(nonzero(~gone), feeding)
 
     def split(self) -> Iterator[Leg] | None:
         """Legs to run in turn, or None if this will do as one."""
@@ -220,7 +220,7 @@ class Leg:
         turn = 4 * depths(self.count, self.sources, self.targets, hard) + style
         feeding = distinct(self.ids[self.sources[turn[self.sources] != turn[self.targets]]])
         rows = np.arange(self.count)
-        return (self._subset(rows[some], feeding) for _, some in groups(turn))
+        return (self.subset(rows[some], feeding) for _, some in groups(turn))
 
     def _reads_values(self) -> Mask | None:
         """The kernel calls that can't take an argument as it lies on the device, if any."""

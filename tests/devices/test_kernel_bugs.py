@@ -50,6 +50,36 @@ def test_a_systematic_write_well_beyond_a_buffer_is_named(engine):
     assert ["bounds of 'y'" in str(error) for error in errors.values()] == [True] * 300
 
 
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_common_overrun_is_not_tried_call_by_call(make_engine, verify, every):
+    fill = mtc.kernel(FILL, block=1, out={"y": 4, "other": ()}, verify=verify)
+    bad = np.arange(20_000) % every == 0
+    with make_engine() as engine:
+        results = fill.map(range(20_000), 0, 4 + bad)
+        errors = results.exceptions()
+        assert list(errors) == np.flatnonzero(bad).tolist()
+        assert all("outside the bounds of 'y'" in str(error) for error in errors.values())
+        assert "fill(x=0, start=0, stop=5)" in str(errors[0])
+        assert results[~bad]["other"].result().tolist() == np.flatnonzero(~bad).tolist()
+    assert engine.report().bundles < 1000
+
+
+def test_a_write_into_an_input_by_every_call_is_not_tried_call_by_call(make_engine):
+    scribble = mtc.kernel(SCRIBBLE, block=1, out={"y": 2})
+    with make_engine() as engine:
+        errors = scribble.partial(table=[0, 1]).map(range(20_000), range(20_000)).exceptions()
+    assert ["into its input 'table'" in str(error) for error in errors.values()] == [True] * 20_000
+    assert engine.report().bundles < 1000
+
+
+def test_the_neighbours_of_many_long_overruns_are_not_blamed(engine):
+    fill = mtc.kernel(FILL, block=1, out={"y": 4, "other": ()}, verify=False)
+    fill.map(range(5000), 0, 4).result()  # So that bundles are large.
+    bad = np.arange(300) < 200
+    assert list(fill.map(range(300), 0, np.where(bad, 30_000, 4)).exceptions()) == [*range(200)]
+
+
 CASTING = SCRIBBLE.replace("(int* table", "(const int* table").replace(
     "table[1] =", "((int*)table)[1] ="
 )

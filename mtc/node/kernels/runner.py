@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from mtc.devices.backend import Backend, Event, Loaded, Stream, drain
-from mtc.model.errors import CompileError, DeviceFault
-from mtc.model.indexing import EVERY_ROW, NO_IDS, Array, Ints, Rows, ints, nonzero, run_of
+from mtc.model.errors import CompileError
+from mtc.model.indexing import EVERY_ROW, NO_IDS, Ints, Rows, ints, nonzero, run_of
 from mtc.model.messages import Replica, Run
 from mtc.model.results import keep_rows
-from mtc.node.job import Job, Spoiled
+from mtc.node.job import Job
+from mtc.node.kernels.blame import accuse
 from mtc.node.kernels.loading import Loader
 from mtc.node.kernels.operands import Operands
 from mtc.node.kernels.plan import Plan
@@ -52,19 +53,30 @@ class KernelRunner:
         if (started := self._start_in_free_memory(job, leg)) is None:
             return
         leg, setup, slot = started
-        for replica in setup.replicas:
-            yield replica.marks[-1]
-        job.progress.call = NO_CALL
+        damage = yield from self._finish(job, setup)
         self._measure(job, leg, setup, slot)
-        if damage := [found for replica in setup.replicas for found in replica.readout.damage()]:
-            self._let_go()
+        if damage:
             self._offenders.update(part.task.identity for part in leg.parts)
-            self._accuse(job, leg, damage)
+            del started, setup  # The trials need its memory.
+            yield from accuse(job, leg, damage, functools.partial(self._try, job))
             return
         failed = self._fail_raised(job, leg, setup.replicas)
         for run, replica in zip(job.runs, setup.replicas, strict=False):
             self._collect(job, leg, run, replica, failed)
         self._repeats.offer(setup)
+
+    def _finish(self, job: Job, setup: Setup) -> Generator[Event, None, list[Damage]]:
+        for replica in setup.replicas:
+            yield replica.marks[-1]
+        job.progress.call = NO_CALL
+        if damage := [found for replica in setup.replicas for found in replica.readout.damage()]:
+            self._let_go()
+        return damage
+
+    def _try(self, job: Job, leg: Leg) -> Generator[Event, None, list[Damage]]:
+        """Run a leg only to see what it damages."""
+        started = self._start_in_free_memory(job, leg)
+        return (yield from self._finish(job, started[1])) if started else []
 
     def _start_in_free_memory(self, job: Job, leg: Leg) -> tuple[Leg, Setup, int] | None:
         """If memory runs out, what was kept for later goes, and the leg gets another try."""
@@ -218,17 +230,6 @@ class KernelRunner:
         parts = zip(rows, leg.part_of(ints(rows)).tolist(), strict=True)
         job.fail({leg.ids.item(row): error(part, first[row]) for row, part in parts})
         return ints(rows)
-
-    @staticmethod
-    def _accuse(job: Job, leg: Leg, damage: list[Damage]) -> None:
-        if job.count == 1 and (job.order.isolated or damage[0].row >= 0):
-            described = leg.parts[0].batches[0].describe(leg.ids.item())
-            job.fail({leg.ids.item(): DeviceFault(f"{described} {damage[0].what}")})
-            return
-        rows: Array = ints([row for row, _ in damage if row >= 0])
-        # A write before a buffer's start damages a neighbour's guard.
-        near = np.clip(np.concatenate([rows - 1, rows, rows + 1]), 0, leg.count - 1)
-        raise Spoiled(np.unique(leg.ids[near]) if len(rows) else NO_IDS)
 
 
 def _rotated(streams: Sequence[Stream], slot: int, replica: Replica) -> list[Stream]:
