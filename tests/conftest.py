@@ -13,9 +13,11 @@ from mtc.node.process import WorkerSpec
 
 TEST_DEVICES = {
     "shuffling": "tests.shuffling:Shuffler",
+    "small card": "tests.shuffling:SmallCard",
     "emulating": "tests.emulating:Emulator",
     "stand-in": "tests.cupy_stand_in:StandIn",
 }
+LIKE_GPUS = ("small card", "stand-in")
 BACK_ENDS = ["cpu", "shuffling", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -44,7 +46,7 @@ def private_live_folder():
 
 def new_engine(back_end, devices=None, **options):
     if back_end in TEST_DEVICES:
-        kind, prefix = ("gpu", "cuda") if back_end == "stand-in" else ("cpu", "cpu")
+        kind, prefix = ("gpu", "cuda") if back_end in LIKE_GPUS else ("cpu", "cpu")
         names = [f"{prefix}:{number}" for number in range(devices or 1)]
         specs = [WorkerSpec(Device(n, kind, back_end), TEST_DEVICES[back_end], 4) for n in names]
         if kind == "gpu":

@@ -7,6 +7,7 @@ wait for each other.
 
 import collections
 import ctypes
+import gc
 import os
 import random
 import time
@@ -125,3 +126,25 @@ class Shuffler(Cpu):
 
     def expect(self, ids, seconds):
         pass
+
+
+class SmallCard(Shuffler):
+    """It passes for a GPU of 100 MB."""
+
+    used = 0
+
+    def bury(self, block):
+        pass
+
+    def give_back(self, nbytes):
+        self.used -= nbytes
+
+    def allocate(self, nbytes):
+        if self.used + nbytes > 100e6:
+            gc.collect()  # As CuPy's pool does.
+        if self.used + nbytes > 100e6:
+            raise MemoryError
+        memory = super().allocate(nbytes)
+        self.used += nbytes
+        weakref.finalize(memory.array.base, self.give_back, nbytes)
+        return memory

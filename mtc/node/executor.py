@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,9 +63,7 @@ class Executor:
             if (legs := whole.split()) is None:
                 yield from self._run(job, whole)
             else:
-                job.several_legs = True
-                for leg in legs:
-                    yield from self._run_and_keep(job, leg)
+                yield from self._run_in_turn(job, legs)
                 self._trim(job, whole)
             if job.stays_on_device:
                 self._gpu_functions.bring_home(job)
@@ -94,6 +92,16 @@ class Executor:
                 self._gpu_functions.run(job, leg, replica, run)
             else:
                 FunctionRun(job, leg, replica, self._reseeder).run(run)
+
+    def _run_in_turn(self, job: Job, legs: Iterator[Leg]) -> Generator[Event, None, None]:
+        job.several_legs = True
+        try:
+            for leg in legs:
+                yield from self._run_and_keep(job, leg)
+        except MemoryError:
+            # Calls that have changed their kernel's state must count, or they would run again.
+            if not (job.order.batches[0].task.stateful and job.runs[0].ids):
+                raise
 
     def _run_and_keep(self, job: Job, leg: Leg) -> Generator[Event, None, None]:
         """Run the calls whose inputs exist, and offer their values to later legs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import heapq
 import itertools
+import math
 from collections.abc import Iterator
 
 from mtc.model.indexing import Ints, union
@@ -15,8 +16,10 @@ from mtc.scheduler.lanes import Lanes
 class ReadyQueue:
     """One lane's calls, oldest first. Cancelled ones may linger."""
 
-    def __init__(self) -> None:
+    def __init__(self, strict: bool = False) -> None:
+        """Unless it is `strict`, calls that came together leave together, which is quicker."""
         self.count = 0
+        self._strict = strict
         self._heap: list[tuple[int, int, Ints]] = []
         self._serial = itertools.count()
 
@@ -30,13 +33,16 @@ class ReadyQueue:
             self.count += len(rising)
 
     def take(self, most: int) -> Ints:
+        """At least one call, if there is any; a strict queue may keep back some of the others."""
         parts = []
-        while most > 0 and self._heap:
+        end = self.first + most if self._strict and self._heap else math.inf
+        while most > 0 and self._heap and self.first < end:
             ids = heapq.heappop(self._heap)[2]
+            taken = ids[: ids.searchsorted(end)] if self._strict else ids[:most]
             self.count -= len(ids)
-            self.put(ids[most:])
-            parts.append(ids[:most])
-            most -= len(ids)
+            self.put(ids[len(taken) :])
+            parts.append(taken)
+            most -= len(taken)
         return union(parts)
 
 
@@ -54,8 +60,8 @@ class Ready:
         if not len(rising):
             return
         if number not in self.queues:
-            self.queues[number] = ReadyQueue()
             lane = self._lanes[number]
+            self.queues[number] = ReadyQueue(strict=bool(lane.stateful))
             bisect.insort(self._order[lane.where], (lane.urgency, number))
         self.queues[number].put(rising)
 

@@ -147,7 +147,7 @@ class Scheduler:
         if not (dead or self._lost_state or self._wants_gpus):
             return
         for number, queue in list(ready.queues.items()):
-            if queue.count and (error := self._why_hopeless(self.graph.lanes[number])):
+            while queue.count and (error := self._why_hopeless(self.graph.lanes[number])):
                 ids = queue.take(queue.count)
                 self.outcomes.fail_all(ids[self.graph.calls.lane[ids] == number], error)
 
@@ -216,6 +216,7 @@ class Scheduler:
         self._costs.learn(flight.seat.device, reply.timing)
         bundle = flight.bundle
         bundle.replies.append(reply)
+        bundle.replies.sort(key=lambda each: each.number)  # So the first replica names a fault.
         if reply.runs and reply.runs[0].errors and not reply.timing.tasks:
             for entry, ids in self.graph.by_entry(bundle.ids):
                 self._costs.refused(flight.seat.device, entry.profile, len(ids))
@@ -255,14 +256,16 @@ class Scheduler:
 
     def _too_big(self, bundle: Bundle) -> None:
         device = bundle.devices[0]
-        if len(bundle.ids) == 1:
+        if len(bundle.ids) > 1:
+            for entry, _ in self.graph.by_entry(bundle.ids):
+                self._costs.shrink(device, entry.profile, len(bundle.ids))
+            self.graph.give_back(bundle.ids, self._lane_to_repeat(bundle))
+        elif bundle.brief:  # Another order may have had the memory.
+            self._recovery.isolate(bundle, bundle.ids)
+        else:
             call = bundle.ids.item()
             message = f"{bundle.batches[0].describe(call)} needs more memory than {device.name} has"
             self.outcomes.fail({call: Failure(DeviceFault(message + " free"))})
-            return
-        for entry, _ in self.graph.by_entry(bundle.ids):
-            self._costs.shrink(device, entry.profile, len(bundle.ids))
-        self.graph.give_back(bundle.ids, self._lane_to_repeat(bundle))
 
     def _count_votes(self, bundle: Bundle, running: int) -> tuple[int, int]:
         verdict = judge(bundle)

@@ -44,6 +44,11 @@ def test_a_write_into_a_shared_input_is_named(engine, verify, size):
     assert (results[np.arange(1000) != 700].result()[:, 1] == 1).all()
 
 
+def test_the_same_array_is_blamed_whichever_replica_answers_first(engine):
+    fill = mtc.kernel(FILL, block=1, out={"y": 4, "other": ()})
+    assert all("bounds of 'y'" in str(fill(x, -1, 0).exception()) for x in range(30))
+
+
 def test_a_systematic_write_well_beyond_a_buffer_is_named(engine):
     source = "__global__ void stride(int x, int* y) { y[0] = x; y[48] = -1; }"
     errors = mtc.kernel(source, block=1, out={"y": 8}, verify=False).map(range(300)).exceptions()
@@ -136,6 +141,17 @@ def test_a_call_too_big_for_the_device_fails_alone(engine):
     assert list(errors := results.exceptions()) == [1]
     assert "needs more memory than" in str(errors[1])
     assert results[[0, 2]].result().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("back_end", ["small card"], indirect=True)
+def test_calls_that_fit_only_one_at_a_time_all_run(engine):
+    hungry = mtc.kernel(
+        "__global__ void hungry(int x, int n, char* work, int* y) { work[n - 1] = 1; *y = x; }",
+        block=1,
+        out={"y": ()},
+        scratch={"work": lambda n: n},
+    )
+    assert hungry.partial(n=30_000_000).map(range(40)).result().tolist() == list(range(40))
 
 
 def test_a_map_too_big_for_one_bundle_just_runs(engine, back_end):

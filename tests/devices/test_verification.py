@@ -136,6 +136,25 @@ def test_printf_appears_once_per_call(make_engine, capsys):
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(f"call {x}" for x in range(50))
 
 
+def test_calls_that_share_device_state_run_in_the_order_in_which_they_were_made(engine):
+    source = "__device__ int turns; __global__ void turn(int a, int b, int* y) { *y = turns++; }"
+    turn = mtc.kernel(source, block=1, out={"y": ()})
+    futures = []
+    for step in range(300):
+        futures += [*turn.map(range(2), step % 2), turn(1, 2), turn.options(retries=1)(1, 2)]
+        with mtc.stage("other"):
+            futures.append(turn(1, 2))
+    assert mtc.gather(futures).result().tolist() == list(range(1500))
+
+
+def test_device_state_is_updated_once_when_later_calls_of_a_bundle_lack_memory(engine):
+    source = """__device__ int calls;
+    __global__ void grow(int n, char* work, int* y, int* next) { *y = ++calls; *next = 2e7; }"""
+    grow = mtc.kernel(source, block=1, out={"y": (), "next": ()}, scratch={"work": lambda n: n})
+    mtc.gather([grow(1)["y"] for _ in range(2000)]).result()  # So that bundles are large.
+    assert grow.map(grow.map([1] * 60)["next"])["y"].result().max() == 2120
+
+
 def test_device_state_is_updated_once_per_call_even_for_equal_calls(make_engine):
     count = mtc.kernel(
         "__device__ int calls; __global__ void count(int* y) { *y = atomicAdd(&calls, 1); }",

@@ -72,10 +72,9 @@ def schedule(leg: Leg, geometry: Geometry, arrangements: list[Arrangement]) -> l
 
     rows = np.arange(leg.count)
     part_of, block_of = leg.part_of(rows), by_row([x.block for x in geometry.launching])
-    # Rows of one kind may share a launch.
-    kind = np.where(
-        np.array(unfusable)[part_of], rows - leg.count, part_of + block_of * len(leg.parts)
-    )
+    # Rows of one kind may share a launch. Those that can't share one go in the order of the calls.
+    own_kind = leg.ids - leg.ids.max() - 1
+    kind = np.where(np.array(unfusable)[part_of], own_kind, part_of + block_of * len(leg.parts))
     crossing = kind[leg.sources] != kind[leg.targets]
     phase = depths(leg.count, leg.sources, leg.targets, crossing)
     order = np.lexsort((_ranks(leg), kind, phase))

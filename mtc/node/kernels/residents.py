@@ -13,6 +13,7 @@ from mtc.node.kernels.series import stepped
 from mtc.node.kernels.table import ALIGNMENT, Operation, Span, Table, aligned
 
 _FEWEST_PASSING, _MOST_PASSING_BYTES = 4, 1 << 24
+_MOST_PINNED_BYTES = 1 << 28  # CuPy keeps what it has pinned, rounded up to a power of two.
 _MOST_REMEMBERED = 1 << 14
 
 
@@ -34,14 +35,14 @@ class SharedArrays:
 
     def passing(self, blobs: Sequence[Blob]) -> set[str]:
         """The keys of those that are quicker sent together, unless and until they come again."""
-        new = [
-            blob.key
+        new = {
+            blob.key: len(blob)
             for blob in blobs
             if len(blob) <= _MOST_PASSING_BYTES
             and blob.key not in self._resident
             and blob.key not in self._passed
-        ]
-        if len(new) < _FEWEST_PASSING:
+        }
+        if len(new) < _FEWEST_PASSING or sum(new.values()) > _MOST_PINNED_BYTES:
             return set()
         if len(self._passed) > _MOST_REMEMBERED:
             self._passed.clear()
