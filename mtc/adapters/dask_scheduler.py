@@ -21,7 +21,7 @@ from mtc.engine.engine import Engine, current_engine
 from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Capture, Fixed
 from mtc.language.future import Future
-from mtc.language.waiting import wait
+from mtc.language.waiting import as_completed
 from mtc.model.errors import DependencyFailed
 from mtc.model.indexing import ints
 from mtc.model.packing import ATOMS, Packed
@@ -162,7 +162,7 @@ class _Submission:
 
 
 def _raise_first_failure(futures: list[Future]) -> None:
-    for future in wait(futures, return_when="FIRST_EXCEPTION").done:
+    for future in as_completed(futures):
         if (error := future.exception()) is not None:
             raise (error.__cause__ or error) if isinstance(error, DependencyFailed) else error
 

@@ -22,15 +22,14 @@ from mtc.model.messages import Order, Reply
 from mtc.model.segments import spares
 from mtc.node.channel import Channel
 from mtc.node.context import context
-from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
+from mtc.node.lingering import Lingering
 from mtc.node.progress import READY, Progress
 
 _C_LIBRARY = ctypes.CDLL(None)
 _SPIN_SECONDS = 0.05  # A GPU's events are polled without pause for this long.
 _NAP_SECONDS = 0.0005
-_LINGER_SECONDS = 0.002
 _REST_MILLISECONDS = 500
 _WATCH_SECONDS = 0.01
 
@@ -47,7 +46,7 @@ class Worker:
         self._lock = threading.Lock()
         self._job: Job | None = None
         self._busy = threading.Event()
-        self._lingers = backend.kind == "gpu" and usable_cores() > 2
+        self._lingering = Lingering()
         self._poller = select.poll()
         self._poller.register(channel, select.POLLIN)
 
@@ -78,10 +77,7 @@ class Worker:
                 time.sleep(_NAP_SECONDS)
 
     def _await_message(self) -> None:
-        if self._lingers:  # A core that has gone to sleep takes longer to wake than a small call.
-            until = time.perf_counter() + _LINGER_SECONDS
-            while not self._poller.poll(0) and time.perf_counter() < until:
-                pass
+        self._lingering.until(lambda: self._poller.poll(0))
         while True:
             self._channel.tidy()
             spares.expire()

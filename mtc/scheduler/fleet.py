@@ -90,7 +90,9 @@ class Fleet:
     def free(self, model: str, queue: bool, avoid: Collection[str] = ()) -> Iterator[Seat]:
         """Seats that can take an order, best first. With `queue`, it may wait behind another."""
         for state in (_IDLE, _COLD, _QUEUE) if queue else (_IDLE, _COLD):
-            for name, seat in self._free[model, state].items():
+            seats = self._free[model, state].items()
+            # The one that was busy last has the warmest caches.
+            for name, seat in reversed(seats) if state == _IDLE else seats:
                 if name not in avoid:
                     yield seat
 

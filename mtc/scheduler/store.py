@@ -36,7 +36,6 @@ _SLOT_BITS = 32
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _VALUELESS = 1  # Committed, but the value stayed on the device because nobody needs it.
 _ONE = np.int32(1)  # With any other type, `ufunc.at` takes its slow path.
-_WORTH_PUTTING_OFF = 1 << 12
 _TIDIED_AT_ONCE = 1 << 18
 _WORTH_SHRINKING = 1 << 12
 
@@ -161,7 +160,7 @@ class Store(Pages):
 
     def drop(self, rising: Ints) -> None:
         """These calls' futures are gone."""
-        if len(rising) > _WORTH_PUTTING_OFF and self.where.item(rising.item(-1)):
+        if len(rising) and self.where.item(rising.item(-1)):
             # Most likely all are done, so no bundle would differ.
             starts = range(0, len(rising), _TIDIED_AT_ONCE)
             self._dropped += [rising[start : start + _TIDIED_AT_ONCE] for start in starts]
