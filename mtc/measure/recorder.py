@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mtc.measure.ledger import Ledger
+from mtc.measure.live import Feed
 from mtc.measure.progress import Progress
 from mtc.measure.status import Gauge
 from mtc.measure.trace import Trace
 from mtc.model.records import Backlog, Record, Submission
 
 if TYPE_CHECKING:
-    from mtc.measure.live import Feed
     from mtc.measure.report import Report
 
 _TURN = 0.2  # Seconds between looks at the progress display and the live feed.
@@ -115,8 +115,6 @@ class Recorder:
             self._ledger.add(*self._steps.popleft())
 
     def _open_feed(self) -> None:
-        from mtc.measure.live import Feed
-
         self._feed_due = float("inf")
         try:
             self._feed = Feed()

@@ -26,6 +26,7 @@ _SIZE_BYTES = 8  # Their sizes come before them.
 # A file begins with one byte, in which its reader counts the messages that it is done with.
 _START, _COUNTS = 8, 256
 _KEPT_BYTES = 1 << 24
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # A script may have let SIGPIPE end it.
 
 
 class Channel:
@@ -35,8 +36,8 @@ class Channel:
         self.descriptors = bell, outgoing, incoming
         for descriptor in self.descriptors:
             os.set_inheritable(descriptor, False)
-        self._bell, self._outgoing, self._incoming = self.descriptors
-        os.set_blocking(bell, False)
+        self._bell, self._outgoing, self._incoming = socket.socket(fileno=bell), outgoing, incoming
+        self._bell.setblocking(False)
         self._unread: collections.deque[list[Blob]] = collections.deque()  # What each borrows.
         self._sent = self._received = 0
         self._end = _START
@@ -54,7 +55,7 @@ class Channel:
 
     def fileno(self) -> int:
         """It is readable when a message has come, or the other end has closed."""
-        return self._bell
+        return self._bell.fileno()
 
     def send(self, message: Any) -> None:
         """If the other end has closed, nothing happens: that is learnt by other means."""
@@ -66,12 +67,12 @@ class Channel:
         self._unread.append(lent)
         self._sent += 1
         with contextlib.suppress(ConnectionError):
-            os.write(self._bell, _NOTICE.pack(start, len(sizes)))
+            self._bell.send(_NOTICE.pack(start, len(sizes)), _NO_SIGNAL)
 
     def receive(self) -> Any:
         """The next message, or None if none has come. Raises `EOFError` if none ever will."""
         try:
-            notice = os.read(self._bell, _NOTICE.size)
+            notice = self._bell.recv(_NOTICE.size)
         except BlockingIOError:
             return None
         except ConnectionError:
@@ -103,8 +104,9 @@ class Channel:
             self._end = _START
 
     def close(self) -> None:
-        for descriptor in self.descriptors:
-            os.close(descriptor)
+        self._bell.close()
+        os.close(self._outgoing)
+        os.close(self._incoming)
         self._unread.clear()
 
     def _write(self, frame: Any) -> None:
@@ -117,5 +119,7 @@ class Channel:
     def _read(self, at: int, size: int) -> Array:
         frame, done = np.empty(size, np.uint8), 0
         while done < size:
-            done += os.preadv(self._incoming, [frame.data[done:]], at + done)
+            if not (read := os.preadv(self._incoming, [frame.data[done:]], at + done)):
+                raise EOFError
+            done += read
         return frame

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
 import resource
 import selectors
@@ -114,8 +115,11 @@ class LocalNode:
         self._failed_starts: collections.Counter[str] = collections.Counter()
         self._next_look = 0.0
         self._reaper: subprocess.Popen[bytes] | None = None
-        # One descriptor stands for those of every worker, so a step costs the same for hundreds.
-        self._sources: Any = selectors.DefaultSelector()
+
+    @functools.cached_property
+    def _sources(self) -> Any:
+        """One descriptor stands for every worker's, so a step costs the same for hundreds."""
+        return selectors.DefaultSelector()
 
     def _start(self, name: str) -> WorkerProcess:
         if self._reaper is None:

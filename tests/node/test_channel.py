@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import weakref
 
 import numpy as np
@@ -76,3 +77,14 @@ def test_what_was_sent_outlives_its_sender():
     with pytest.raises(EOFError):
         far.receive()
     far.close()
+
+
+def test_sending_to_a_closed_end_raises_no_signal():
+    near, far = Channel.pair()
+    far.close()
+    signals = []
+    before = signal.signal(signal.SIGPIPE, lambda *_: signals.append(True))
+    with contextlib.closing(near):
+        near.send("to nobody")
+    signal.signal(signal.SIGPIPE, before)
+    assert not signals
