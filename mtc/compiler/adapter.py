@@ -1,22 +1,29 @@
 """Give a kernel parameters that Python can fill, where those that it was written with won't do.
 
-A struct that holds pointers is taken apart, a reference becomes a value or a pointer, and a texture
-reference becomes a parameter. A second kernel takes these and calls the first.
+A `T**` or a struct that holds pointers is taken apart, a reference becomes a value or a pointer,
+and a texture reference becomes a parameter. A second kernel takes these and calls the first.
 """
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from mtc.compiler.cache import digest
-from mtc.compiler.declarations import Declaration
+from mtc.compiler.declarations import ATTRIBUTES, Declaration
 from mtc.compiler.layout import Part, Passed
 from mtc.compiler.textures import TEXTURE
+from mtc.compiler.tokens import ANGLES, Token, closing, outermost, text_at
 from mtc.model.program import Parameter, Program
 
 _ENTRY = "mtc_adapted"
 _TEXTURE_REFERENCE = "mtc_texture"
 _TEXTURE_TYPE = "from mtc.texture"  # For messages.
+ROWS = "mtc_rows"
+# What follows T in `T** name` and `T* name[]`.
+_STAR = r"\* (?:(?:const|__restrict__|__restrict) )*"
+_TABLE = re.compile(rf"{_STAR}(?:{_STAR}(\w+ )?|(\w+ )?\[ (?:\w+ )?\] )")
 
 
 def with_texture_in_reach(declaration: Declaration) -> Declaration:
@@ -26,6 +33,44 @@ def with_texture_in_reach(declaration: Declaration) -> Declaration:
         return declaration
     moved = tokens[0].replaced(f"__shared__ {_TEXTURE_REFERENCE}") + tokens[1:]
     return replace(declaration, tokens=moved)
+
+
+def with_rows(declaration: Declaration) -> Declaration:
+    """Turn a kernel's tables of pointers into structs of one array and offsets into it."""
+    if "__global__" not in declaration.head:
+        return declaration
+    tokens = declaration.tokens
+    for start in outermost(tokens):
+        if tokens[start].text == "(" and text_at(tokens, start - 1) not in ATTRIBUTES:
+            end = closing(tokens, start)
+            parameters = [
+                t for each in _parameters(tokens[start + 1 : end]) for t in _as_rows(each)
+            ]
+            return replace(declaration, tokens=tokens[: start + 1] + parameters + tokens[end:])
+    return declaration
+
+
+def _parameters(tokens: list[Token]) -> Iterator[list[Token]]:
+    """Each parameter, and each comma between two."""
+    start = angles = 0
+    for index in outermost(tokens):
+        angles += ANGLES.get(tokens[index].text, 0)
+        if tokens[index].text == "," and angles == 0:
+            yield from (tokens[start:index], [tokens[index]])
+            start = index + 1
+    yield tokens[start:]
+
+
+def _as_rows(parameter: list[Token]) -> list[Token]:
+    words = [token.text for token in parameter]
+    star = words.index("*") if "*" in words else len(words)
+    match = _TABLE.fullmatch("".join(f"{word} " for word in words[star:]))
+    if not match:
+        return parameter
+    name = match[1] or match[2] or ""
+    return (
+        parameter[0].replaced(f"{ROWS}<") + parameter[:star] + parameter[star].replaced(f"> {name}")
+    )
 
 
 def with_parameters(program: Program, passed: list[Passed], kept: list[Declaration]) -> Program:

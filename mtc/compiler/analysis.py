@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from mtc.compiler import build
-from mtc.compiler.adapter import with_parameters, with_texture_in_reach
+from mtc.compiler.adapter import ROWS, with_parameters, with_rows, with_texture_in_reach
 from mtc.compiler.cache import digest
 from mtc.compiler.declarations import Declaration, split
 from mtc.compiler.emit import emit
 from mtc.compiler.flags import Flags
+from mtc.compiler.host_types import with_host_types_hidden
 from mtc.compiler.layout import Probe
 from mtc.compiler.library import is_system_header
 from mtc.compiler.linkage import (
@@ -28,7 +29,7 @@ from mtc.compiler.linkage import (
 from mtc.compiler.preprocess import Files, Preprocessor, Unit
 from mtc.compiler.reach import reachable
 from mtc.compiler.signature import Kernel, find_kernel
-from mtc.compiler.targets import AMD, CPU, NVIDIA, REFERENCE, TARGETS, Target
+from mtc.compiler.targets import AMD, CPU, NVIDIA, TARGETS, Target, nvidia_target
 from mtc.compiler.tokens import lex, logical_lines, quote
 from mtc.compiler.toolchain import REFUSAL_MARK
 from mtc.compiler.traits import HARDWARE_INDEX, Traits, traits_of
@@ -54,7 +55,7 @@ class _Reading:
 
     @cached_property
     def text_for_nvidia(self) -> str:
-        return self.text_for(REFERENCE)
+        return self.text_for(TARGETS[-1])
 
     def spelled(self) -> list[str]:
         return [token.text for each in self.kept for token in each.tokens]
@@ -72,11 +73,12 @@ class Analysis:
     def __post_init__(self) -> None:
         self.flags = Flags.parse(self.flag_words)
         self.files = Files(self.flags.include_directories)
+        self._reference = nvidia_target(self.flags.architecture)
         self._lines = logical_lines(self.text, self.file)
 
     def run(self) -> tuple[Program, dict[str, np.dtype[Any]]]:
         """The program without its constants' values, and the type of each by its symbol."""
-        readings = {REFERENCE: (main := self._read(REFERENCE))}
+        readings = {self._reference: (main := self._read(self._reference))}
         self._check_missing_headers(main)
         texts = {target: self._text_for(target, readings) for target in TARGETS}
         text = _select_by_target(texts)
@@ -107,23 +109,27 @@ class Analysis:
 
     def _check_missing_headers(self, main: _Reading) -> None:
         """A missing header can be left out only if it couldn't have changed the kernel."""
-        for name, test in main.unit.doubtful_macros.items():
-            try:
-                other = self._read(REFERENCE, f"#define {name} 1\n")
-            except CompileError:
-                continue
-            if other.spelled() != main.spelled():
-                header = main.unit.missing_headers[0]
-                raise header.error(
-                    f"can't find {header.text}, which may define {name}, on which the kernel "
-                    f'depends ({test.place}). Name its folder with flags=["-I/path/to/folder"], '
-                    f"or settle the macro with -D{name} or -U{name}."
-                )
+        tests = main.unit.doubtful_macros
+        if names := [name for name in tests if self._depends_on(name, main)]:
+            header = main.unit.missing_headers[0]
+            listed = ", ".join(f"{name} ({tests[name].place})" for name in names)
+            raise header.error(
+                f"can't find {header.text}, which may define {listed}, on which the kernel "
+                'depends. Name its folder with flags=["-I/path/to/folder"], or settle each macro, '
+                f"as with -D{names[0]} or -U{names[0]}."
+            )
+
+    def _depends_on(self, macro: str, main: _Reading) -> bool:
+        try:
+            return self._read(self._reference, f"#define {macro} 1\n").spelled() != main.spelled()
+        except CompileError:
+            return False
 
     def _read(self, target: Target, definitions: str = "") -> _Reading:
         flags = replace(self.flags, preamble=self.flags.preamble + definitions)
         unit = Preprocessor(self.files, flags, target).run(self._lines, self.directory)
-        declarations = [with_texture_in_reach(each) for each in split(unit.tokens)]
+        declarations = with_host_types_hidden(list(split(unit.tokens)))
+        declarations = [with_rows(with_texture_in_reach(each)) for each in declarations]
         asked = unit.macros.expand(lex(self.name or "", "<name>"))
         kernel = find_kernel(declarations, asked, self.file)
         constants = [_find_constant(declarations, name) for name in self.constant_names]
@@ -153,6 +159,11 @@ def _hints(reading: _Reading, log: str) -> Iterator[str]:
                 yield f"{subject} is extern. {OTHER_FILE_REMEDY}, or give its value in constants=."
             elif each.kind in ("function", "variable") and "__global__" not in each.head:
                 yield f"{subject} is the host's. Mark it __device__."
+    if ROWS in reading.spelled():
+        yield (
+            f"A T** parameter becomes {ROWS}<T>, whose pointers the kernel may read. It can't "
+            "change them, or hand the table on as a T**."
+        )
     if "Unresolved extern" in log:
         for name in undefined_functions(reading.kept):
             yield f"'{name}' is only declared. {OTHER_FILE_REMEDY}."

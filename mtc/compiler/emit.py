@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mtc.compiler import library
+from mtc.compiler import assembly, library
 from mtc.compiler.declarations import Declaration, undecorated
 from mtc.compiler.preprocess import Unit
 from mtc.compiler.targets import CPU, Target
@@ -18,6 +18,7 @@ _NOINLINE = "__attribute__((noinline))"
 _SPACES = ("__host__", "__device__")
 _DROPPED = ("__grid_constant__", "register")
 _DROPPED_WITH_ARGUMENTS = frozenset({"__launch_bounds__", "__maxnreg__", "_Pragma"})
+_BEFORE_STATEMENT = (";", "{", "}", ")", "else")
 # Macros by which a source configures the toolkit's headers.
 _SETTINGS = ("NDEBUG", "__CUDA_NO_", "CUDA_NO_", "_CG_", "CCCL_")
 
@@ -38,6 +39,8 @@ def emit(
     check_support(tokens, target)
     declared = {name for each in declarations if each.kind != "alias" for name in each.names}
     declared |= {each.names[0] for each in declarations if "=" in each.head and each.names}
+    # A namespace's own `int64_t` doesn't replace the global one.
+    declared -= library.standard_types().difference(*(e.names for e in declarations if not e.scope))
     preamble, tokens = library.supply(
         tokens, template_arguments, declared, unit.system_headers, target
     )
@@ -73,7 +76,7 @@ def _adapt(
         tokens = _without(tokens, _INLINE | {"static", "extern", "__noinline__"})
     elif declaration.kind == "variable" and head & {"__constant__", "__device__"}:
         tokens = _without(tokens, frozenset({"static"}))  # The loader must find it by name.
-    tokens = list(_all_public(list(_without_hints(tokens))))
+    tokens = list(_all_public(list(_without_hints(_without_throws(tokens)))))
     if target is not CPU:
         return tokens
     tokens = [
@@ -83,7 +86,7 @@ def _adapt(
     ]
     if declaration.kind == "function" and "__global__" not in head and declaration.has_body:
         tokens = _inlined(tokens, head)
-    tokens = list(_shared_as_static(tokens))
+    tokens = list(_shared_as_static(list(assembly.as_cpp(tokens))))
     return _in_step(tokens, volatile[declaration]) if volatile else tokens
 
 
@@ -105,6 +108,17 @@ def _without_hints(tokens: list[Token]) -> Iterator[Token]:
         on_lambda = token.text in _SPACES and (on_lambda or _ends_captures(tokens, index - 1))
         if index >= skip_to and not on_lambda and token.text not in _DROPPED:
             yield token
+
+
+def _without_throws(tokens: list[Token]) -> list[Token]:
+    """nvcc allows `throw` in a `__host__ __device__` function that only the host calls."""
+    for index in reversed(range(len(tokens))):
+        before = text_at(tokens, index - 1)
+        is_specifier = text_at(tokens, index + 1) == "(" and text_at(tokens, index + 2) == ")"
+        if tokens[index].text == "throw" and before in _BEFORE_STATEMENT and not is_specifier:
+            end = next((i for i in outermost(tokens, index) if tokens[i].text == ";"), index + 1)
+            tokens = tokens[:index] + tokens[index].replaced("__trap()") + tokens[end:]
+    return tokens
 
 
 def _all_public(tokens: list[Token]) -> Iterator[Token]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -23,7 +23,7 @@ _DEFAULT_TAG_BYTES = 32
 _POINTER_BYTES = 8
 _LIBRARY_FIELDS = (
     *("x", "y", "z", "w", "width", "height", "depth", "ptr", "pitch", "xsize", "ysize"),
-    *("first", "second", "values", "shape"),
+    *("first", "second", "values", "shape", "offsets"),
 )
 _COMPLEX_NAME = re.compile(r"\bcu(fft)?(Float|Double)?Complex\b")
 
@@ -45,10 +45,6 @@ _NUMPY_KINDS = {
 }
 
 
-class _Unusable(Exception):
-    """Carries the path of members to the part that has no NumPy type."""
-
-
 @dataclass(frozen=True)
 class Part:
     """A value or a pointer, somewhere inside a parameter."""
@@ -58,6 +54,7 @@ class Part:
     const: bool = False
     path: tuple[str, ...] = ()  # The members and indices that lead to it.
     offset: int = 0
+    usable: bool = True  # False: Python has nothing to put there.
 
     @property
     def end(self) -> int:
@@ -65,6 +62,9 @@ class Part:
 
     def within(self, name: str, offset: int) -> Part:
         return replace(self, path=(name, *self.path), offset=offset + self.offset)
+
+
+_UNUSABLE = Part(np.dtype("u1"), pointer=True, usable=False)
 
 
 @dataclass(frozen=True)
@@ -88,13 +88,17 @@ class Probe:
     constants: list[str]  # Qualified names.
     fields: list[str]  # Every name that a member may have.
     bit_fields: list[str]
+    idle_fields: set[str]  # Those that the code declares and never names again.
 
     @classmethod
     def of(cls, kernel: Kernel, constants: list[str], kept: list[Declaration]) -> Probe:
         own = [field for each in kept for field in fields(each)]
         names = dict.fromkeys([*(name for name, _ in own), *_LIBRARY_FIELDS])
         bit_fields = sorted({name for name, has_bits in own if has_bits})
-        return cls(kernel, kernel.parameters(), constants, list(names), bit_fields)
+        uses = Counter(token.text for each in kept for token in each.tokens)
+        uses.subtract(name for name, _ in own)
+        idle = {name for name, _ in own if uses[name] <= 0}.difference(_LIBRARY_FIELDS)
+        return cls(kernel, kernel.parameters(), constants, list(names), bit_fields, idle)
 
     def text(self) -> str:
         """What follows the kernel's text and its `mtc_parameter_N` aliases."""
@@ -157,10 +161,10 @@ class Probe:
         )
 
     def _usable(self, numbers: deque[int], subject: str) -> list[Part]:
-        try:
-            return self._parts(numbers)
-        except _Unusable as path:
-            raise self._refusal(subject, path.args) from None
+        parts = self._parts(numbers)
+        if unusable := _unusable(parts):
+            raise self._refusal(subject, unusable[0].path)
+        return parts
 
     def _parts(self, numbers: deque[int]) -> list[Part]:
         """Take one type's description from the front of `numbers`."""
@@ -172,29 +176,30 @@ class Probe:
         if kind in (_Kind.POINTER, _Kind.REFERENCE):
             const, target = bool(numbers.popleft()), self._parts(numbers)
             is_value = kind == _Kind.REFERENCE and const
-            return target if is_value else [Part(target[0].dtype, True, const)]
+            return target if is_value else _unusable(target) or [Part(target[0].dtype, True, const)]
         if kind == _Kind.ARRAY:
             length, element = numbers.popleft(), self._parts(numbers)
+            if _unusable(element):
+                return element
             if _is_plain(element):
                 return [Part(np.dtype((element[0].dtype.base, (length, *element[0].dtype.shape))))]
             return [p.within(str(i), i * size // length) for i in range(length) for p in element]
         if kind == _Kind.RECORD:
             return self._record(numbers, size)
-        raise _Unusable
+        return [_UNUSABLE]
 
     def _record(self, numbers: deque[int], size: int) -> list[Part]:
         members: list[Part] = []
         while (number := numbers.popleft()) != -1:
             name, offset = self.fields[number], numbers.popleft()
-            try:
-                members += [part.within(name, offset) for part in self._parts(numbers)]
-            except _Unusable as path:
-                raise _Unusable(name, *path.args) from None
+            parts = self._parts(numbers)
+            if not (name in self.idle_fields and _unusable(parts)):
+                members += [part.within(name, offset) for part in parts]
         members.sort(key=lambda member: member.offset)
         if any(member.pointer for member in members):
             for earlier, later in pairwise(members):
                 if later.offset < earlier.end:  # A union: only one of them could be given.
-                    raise _Unusable(*later.path)
+                    return _unusable(members) or [replace(later, usable=False, pointer=True)]
             return members
         # A class that shows no members, such as cuRAND's state, travels as its bytes.
         members = members or [Part(np.dtype(("u1", (size,))), path=("bytes",))]
@@ -217,6 +222,10 @@ class Probe:
 
 def _listed(names: list[str]) -> str:
     return " ".join(f"X({number}, {name})" for number, name in enumerate(names))
+
+
+def _unusable(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if not part.usable]
 
 
 def _is_plain(parts: list[Part]) -> bool:

@@ -36,17 +36,30 @@ _TOOLKIT_HEADER = re.compile(
 TORCH_HEADER = re.compile("(ATen|c10|THC|torch)/.*")
 # The C++ library's names that device code may use, by header. Others are the C library's.
 _STD_HEADERS = {
-    "limits": "numeric_limits",
-    "type_traits": r"is_\w+|(enable_if|conditional|decay|common_type|underlying_type)(_t)?|void_t"
-    r"|(remove|add|make)_(const|cv|volatile|reference|pointer|signed|unsigned)(_t)?"
-    r"|(integral|bool)_constant|(true|false)_type",
-    "utility": r"move|forward|declval|(make_)?(pair|(index|integer)_sequence)|initializer_list",
+    "limits": "numeric_limits|float_(round|denorm)_style|round_to_nearest",
+    "cstddef": "byte|nullptr_t|max_align_t",
+    "type_traits": r"(is|add)_\w+|remove_(?!if|copy)\w+|(true|false)_type|(integral|bool)_constant"
+    r"|(enable_if|conditional|decay|(common|underlying)_type|make_(un)?signed|invoke_result|void"
+    r"|aligned_storage|alignment_of|extent|rank|conjunction|disjunction|negation)(_[tv])?",
+    "utility": r"move|forward|declval|exchange|as_const|initializer_list"
+    r"|(make_)?(pair|(index|integer)_sequence(_for)?)",
     "array": "array",
-    "iterator": r"iterator_traits|\w+_iterator_tag",
-    "complex": "complex",
-    "tuple": r"(make_)?tuple\w*|get|tie",
+    "optional": "(make_)?optional|nullopt(_t)?",
+    "iterator": r"iterator_traits|\w+_iterator_tag|reverse_iterator|size|begin|end|distance",
+    "complex": "complex|polar",
+    "tuple": r"(make_|forward_as_)?tuple\w*|get|tie|apply|ignore",
 }
-_IN_ALGORITHMS_H = "min|max|clamp|swap|plus|minus|multiplies|divides|less|greater|equal_to"
+_IN_ALGORITHMS_H = (
+    "min|max|clamp|swap|plus|minus|multiplies|divides|modulus|(less|greater)(_equal)?"
+    "|(not_)?equal_to|logical_(and|or)|bit_(and|or|xor)"
+)
+_BARE_TEMPLATE = re.compile(
+    "numeric_limits|(is_(same|integral|floating_point)|enable_if|conditional)(_[tv])?"
+)
+# Thrust has copies of these.
+_ALSO_IN_THRUST = re.compile(rf"{_IN_ALGORITHMS_H}|(make_)?(pair|tuple\w*)|get|tie")
+# Under NVRTC, libcu++ declares these globally, as other types than nvcc's.
+_WIDE_INTEGERS = ("int64_t", "uint64_t", "intptr_t", "uintptr_t", "intmax_t", "uintmax_t")
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class _Family:
     on_cpu: str = ""  # If given, the CPU has these of its names, and AMD none.
 
 
-_COMPLEX_FUNCTIONS = "complex|abs|arg|norm|conj|polar|exp|log|log10|pow|sqrt|(sin|cos|tan)h?"
+_COMPLEX_FUNCTIONS = "real|imag|abs|arg|norm|conj|exp|log|log10|pow|sqrt|(sin|cos|tan)h?"
 TORCH_NAMES = (  # What torch.h has.
     r"Half|BFloat16|\w*TensorAccessor(32|64)?|(Restrict|Default)PtrTraits|(acc|opmath)_type"
     r"|OpMathType|gpuAtomicAdd(NoReturn)?"
@@ -111,8 +124,16 @@ _FAMILIES = (
     ),
     _Family(
         "Thrust",
-        rf"thrust::(?!({_COMPLEX_FUNCTIONS})$)\w+",
+        rf"thrust::(?!(complex|polar|{_COMPLEX_FUNCTIONS})$)\w+",
         passed_on=r"thrust/(pair|tuple|functional|swap)\.h",
+    ),
+    _Family("inline PTX", "mtc_ptx", elsewhere=("cpu/ptx.h",)),
+    _Family("address spaces", r"__cvta_\w+|__is(Global|Shared|Constant|Local)"),
+    _Family(
+        "this packed arithmetic",
+        r"__v[a-z]+[24]",
+        elsewhere=("cpu/packed.h",),
+        on_cpu=r"__v(?!avgs|absss|negss)\w+",
     ),
     _Family("tensor cores", r"nvcuda::\w*", ("mma.h",), passed_on="cuda_pipeline.h"),
     _Family("asynchronous copies", r"__pipeline_\w+", ("cuda_pipeline.h",)),
@@ -163,6 +184,10 @@ def standard_macros() -> Macros:
     return macros
 
 
+def standard_types() -> set[str]:
+    return {name for name, line in _standard_lines().items() if line[0].text == "typedef"}
+
+
 def supply(
     tokens: list[Token],
     template_arguments: list[Token],
@@ -172,8 +197,8 @@ def supply(
 ) -> tuple[str, list[Token]]:
     """The lines that must precede `tokens` on `target`, and the tokens adapted to them."""
     headers: list[str] = []
-    tokens = list(_adapt_std(tokens, target, headers))
-    template_arguments = list(_adapt_std(template_arguments, target, headers))
+    tokens = list(_adapt_std(tokens, declared, target, headers))
+    template_arguments = list(_adapt_std(template_arguments, declared, target, headers))
     uses: dict[str, Token] = {}
     for name, token in _undeclared_names(tokens + template_arguments, declared):
         uses.setdefault(name, token)
@@ -193,6 +218,9 @@ def supply(
         if any(map(_UNMASKED_WARP_OPERATION.fullmatch, uses)):
             headers.append("gpu/unmasked_warps.h")
     lines = [f"#include <{header}>" for header in dict.fromkeys(headers)]
+    if target.is_nvidia and lines:
+        lines[:0] = [f"#define {name} mtc_toolkit_{name}" for name in _WIDE_INTEGERS]
+        lines += [f"#undef {name}" for name in _WIDE_INTEGERS]
     for name, line in _standard_lines().items():
         if name in uses:
             lines += [f"#undef {name}", spell(line)] if line[0].text == "#" else [spell(line)]
@@ -251,37 +279,55 @@ def _cub_headers(names: Iterable[str]) -> Iterator[str]:
             yield f"cub/{match[1].lower()}/{words}.cuh"
 
 
-def _adapt_std(tokens: list[Token], target: Target, headers: list[str]) -> Iterator[Token]:
+def _adapt_std(
+    tokens: list[Token], declared: set[str], target: Target, headers: list[str]
+) -> Iterator[Token]:
     """Point each `std::name` at what provides it on `target`, and note the headers for that."""
     words = [token.text for token in tokens]
     opened = any(words[i - 1 : i + 1] == ["namespace", "std"] for i in range(len(words)))
+    has_complex = any(words[i : i + 3] == ["std", "::", "complex"] for i in range(len(words)))
     index = 0
     while index < len(tokens):
         start = index
-        # A `::` that follows no name is the global one.
-        index += words[index] == "::" and tokens[index - 1].kind != "name"
+        index += words[index] == "::" and _is_global(tokens, index)
         from_libcudacxx = words[index : index + 3] == ["cuda", "::", "std"]
         index += 2 * from_libcudacxx
-        if words[index : index + 2] == ["std", "::"] and not (from_libcudacxx and target.is_nvidia):
+        space, name = "".join(words[index : index + 2]), text_at(tokens, index + 2)
+        is_native = from_libcudacxx and target.is_nvidia and name not in _WIDE_INTEGERS
+        is_copy = space == "thrust::" and "thrust" not in declared
+        if (space == "std::" and not is_native) or (is_copy and _ALSO_IN_THRUST.fullmatch(name)):
             index += 2
-        elif opened and words[start] == "numeric_limits" and words[start - 1] != "::":
+        elif opened and _is_bare_std_template(words, start) and words[start] not in declared:
             index = start
         else:
             yield from tokens[start : index + 1]
             index += 1
             continue
-        header, namespace = _std_provider(text_at(tokens, index), target.is_nvidia)
+        header, namespace = _std_provider(text_at(tokens, index), target.is_nvidia, has_complex)
         headers += filter(None, [header])
         yield from tokens[start].replaced(f"{namespace}::")
         yield from tokens[index : index + 1]
         index += 1
 
 
-def _std_provider(name: str, on_nvidia: bool) -> tuple[str | None, str]:
+def _is_bare_std_template(words: list[str], index: int) -> bool:
+    """Only names that are unlikely to be a variable's."""
+    is_known = _BARE_TEMPLATE.fullmatch(words[index])
+    return bool(is_known) and words[index - 1] != "::" and words[index + 1 : index + 2] == ["<"]
+
+
+def _is_global(tokens: list[Token], colons: int) -> bool:
+    """Whether this `::` starts a name, as after `return`, and doesn't continue one."""
+    return bool(tokens[colons].space) or tokens[colons - 1].kind != "name"
+
+
+def _std_provider(name: str, on_nvidia: bool, has_complex: bool) -> tuple[str | None, str]:
     """The header and the namespace in which to find one of the standard library's names."""
     if re.fullmatch(_IN_ALGORITHMS_H, name):
         return "algorithms.h", "::mtc_std"
-    if name == "complex" and not on_nvidia:
+    if has_complex and re.fullmatch(_COMPLEX_FUNCTIONS, name):
+        return "complex_functions.h", "::mtc_real_or_complex"
+    if name in ("complex", "polar") and not on_nvidia:
         return "complex_number.h", "::thrust"
     for header, names in _STD_HEADERS.items():
         if re.fullmatch(names, name):

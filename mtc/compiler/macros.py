@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mtc.compiler.tokens import Token, closing, lex, quote, spell, text_at
 
@@ -21,6 +21,7 @@ class Macros(dict[str, Macro]):
     """The macros in force, by name."""
 
     produced = 0
+    counted = 0  # Uses of `__COUNTER__`.
 
     def define(self, tokens: list[Token]) -> None:
         """Add the macro whose `#define` line continues with `tokens`."""
@@ -41,7 +42,11 @@ class Macros(dict[str, Macro]):
         while pending:
             token = pending.pop()
             macro = self.get(token.text)
-            if macro is None or token.text in token.hidden:
+            if token.text in ("__LINE__", "__COUNTER__"):
+                self.counted += token.text == "__COUNTER__"
+                number = token.line if token.text == "__LINE__" else self.counted - 1
+                done.append(replace(token, text=str(number), kind="number"))
+            elif macro is None or token.text in token.hidden:
                 done.append(token)
             elif macro.parameters is None:
                 pending += self._replace(token, macro, {}, token.hidden)[::-1]

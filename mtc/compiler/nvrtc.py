@@ -15,7 +15,10 @@ from mtc.model.errors import CompileError
 
 _REMEDY = "Install mtc's cuda13 or cuda12 extra, whichever matches the driver."
 # CuPy forces the first two, and results must equal those of cupy.RawKernel.
-_OPTIONS = ("-ftz=true", "--device-as-default-execution-space", "--disable-warnings")
+_OPTIONS = (
+    *("-ftz=true", "--device-as-default-execution-space"),
+    *("--disable-warnings", "--device-int128"),
+)
 
 
 @functools.cache

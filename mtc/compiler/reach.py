@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from mtc.compiler.declarations import ATTRIBUTES, Declaration, pieces
 from mtc.compiler.library import TORCH_NAMES
-from mtc.compiler.tokens import Token, closing, outermost, text_at
+from mtc.compiler.tokens import ANGLES, Token, closing, outermost, text_at
 
 _ON_DEVICE = frozenset({"__device__", "__constant__", "__shared__", "__managed__", "constexpr"})
 _HOST_SIGNS = frozenset({"cudaMalloc", "cudaMemcpy", "cudaFree", "cudaStream_t", "__host__"})
@@ -22,8 +22,14 @@ _LIBRARIES = {
     "thrust": "complex|pair|tuple",
 }
 _TORCH = dict.fromkeys(("at", "c10", "torch"), TORCH_NAMES)
+# CUDA's own types, which may stand before `::` although no source declares them.
+_BUILT_IN = re.compile(r"dim3|u?(char|short|int|long|longlong|float|double)[1-4]|(cuda|__)\w+")
 # Methods that the language or a library calls without the source naming them.
 _CALLED_UNSEEN = frozenset({"operator", "begin", "end", "get", "real", "imag"})
+_READ_UNSEEN = frozenset(
+    {"type", "value_type", "difference_type", "pointer", "reference", "iterator_category"}
+)
+_NEVER = ""  # No name is spelled so.
 
 
 @dataclass(eq=False)
@@ -114,13 +120,18 @@ def _closure(found: list[_Piece], roots: Iterable[str]) -> Iterator[_Piece]:
 
 
 def _names_used(tokens: list[Token]) -> set[str]:
-    """Each name as `.name`, which a method may answer to, and bare unless it follows a dot."""
+    """Each name as `.name`, which a method may answer to, and bare unless it follows a dot.
+
+    A function that is only asked for its type, and so may be the host's, is also `?name`.
+    """
     names = set()
     for index, token in enumerate(tokens):
         if token.kind == "name":
             names.add(f".{token.text}")
             if text_at(tokens, index - 1) not in (".", "->"):
                 names.add(token.text)
+        if token.text in ("sizeof", "decltype") and text_at(tokens, index + 1) == "(":
+            names.update(f"?{each.text}" for each in tokens[index : closing(tokens, index + 1)])
     return names
 
 
@@ -134,37 +145,56 @@ def _pieces(declaration: Declaration, types: set[str], for_nvcc: bool) -> Iterat
         body = next((i for i in outermost(tokens) if tokens[i].text == "{"), len(tokens))
         yield _Piece(tokens, {token.text for token in tokens[:body]} & types)
     else:
-        methods = list(_methods(tokens)) if declaration.kind == "type" else []
-        in_methods = {id(token) for _, method in methods for token in method.tokens}
-        rest = [token for token in tokens if id(token) not in in_methods]
+        members = list(_optional_members(tokens, for_nvcc)) if declaration.kind == "type" else []
+        in_members = {id(token) for member in members for token in member.tokens}
+        rest = [token for token in tokens if id(token) not in in_members]
         for name in declaration.names:
             yield _Piece(rest, {name})
-            for method_name, method in methods:
-                if method.head & (_ON_DEVICE | {"default", "delete"}) or not for_nvcc:
-                    yield _Piece(method.tokens, {name, *_needs_of_method(method_name, method)})
+            yield from (_Piece(member.tokens, {name, *member.needs}) for member in members)
+
+
+def _optional_members(tokens: list[Token], for_nvcc: bool) -> Iterator[_Piece]:
+    """A class's methods and aliases, which take no room in it."""
+    for member in members_of(tokens):
+        if name := method_name(member):
+            method = Declaration(member)
+            if method.head & (_ON_DEVICE | {"default", "delete"}) or not for_nvcc:
+                yield _Piece(member, _needs_of_method(name, method))
+            else:
+                yield _Piece(member, {f"?{name}" if "static" in method.head else _NEVER})
+        elif (name := _alias_name(member)) and name not in _READ_UNSEEN:
+            yield _Piece(member, {f".{name}"})
+
+
+def _alias_name(member: list[Token]) -> str | None:
+    if member[0].text == "using" and text_at(member, 2) == "=":
+        return member[1].text
+    is_typedef = member[0].text == "typedef" and all(token.text != "{" for token in member)
+    # With a `*` or a comma before it, the name might be the last of several.
+    is_single = text_at(member, len(member) - 3) not in (",", "*")
+    return member[-2].text if is_typedef and is_single and member[-2].kind == "name" else None
 
 
 def _needs_of_method(name: str, method: Declaration) -> set[str]:
     return set() if name in _CALLED_UNSEEN or "virtual" in method.head else {f".{name}"}
 
 
-def _methods(tokens: list[Token]) -> Iterator[tuple[str, Declaration]]:
-    """The member functions of the class that `tokens` define, and of classes inside it."""
+def members_of(tokens: list[Token]) -> Iterator[list[Token]]:
+    """The members of the class that `tokens` define, and of classes inside it."""
     brace = next((index for index in outermost(tokens) if tokens[index].text == "{"), None)
     if brace is None or not {"struct", "class", "union"} & {t.text for t in tokens[:brace]}:
         return
     for member in pieces(tokens[brace + 1 : closing(tokens, brace)]):
-        if name := _method_name(member):
-            yield name, Declaration(member)
-        else:
-            yield from _methods(member)
+        yield member
+        if not method_name(member):
+            yield from members_of(member)
 
 
-def _method_name(member: list[Token]) -> str | None:
+def method_name(member: list[Token]) -> str | None:
     angles = 0
     for index in outermost(member):
         word, before = member[index].text, text_at(member, index - 1)
-        angles += (word == "<") - (word == ">") - 2 * (word == ">>")
+        angles += ANGLES.get(word, 0)
         if word == "operator":
             return word
         if angles > 0:
@@ -189,7 +219,11 @@ def _for_foreign_types(
     def is_foreign(tokens: list[Token]) -> bool:
         return any(
             token.text in aliases
-            or (_starts_qualified_name(tokens, index) and token.text not in known)
+            or (
+                _starts_qualified_name(tokens, index)
+                and token.text not in known
+                and not _BUILT_IN.fullmatch(token.text)
+            )
             for index, token in enumerate(tokens)
         )
 

@@ -17,6 +17,8 @@ from mtc.compiler.library import TEMPLATE_ARGUMENTS_MACRO
 from mtc.compiler.tokens import Token, closing, outermost, spell
 from mtc.model.errors import CompileError
 
+_APART = "mtc_kernel_"
+
 
 @dataclass(frozen=True)
 class WrittenParameter:
@@ -99,7 +101,29 @@ def find_kernel(declarations: list[Declaration], asked: list[Token], file: str) 
         raise CompileError(f"Kernel {matches[0]} is overloaded. Choose with name={overloads}.")
     definition = (general or definitions)[0]
     arguments = spell(asked[angle:]) or _default_template_arguments(group[0], matches[0])
-    return Kernel(definition.names[0], matches[0], arguments, definition, group)
+    if not arguments and not definition.owner:
+        # A prototype may be another overload's, and adds nothing but default arguments.
+        group = [e for e in group if e.has_body or any(map(_default, _parameter_nodes(e)))]
+    name, qualified = definition.names[0], matches[0]
+    if any(_overloads(each, definition) for each in declarations):
+        qualified = qualified.removesuffix(name) + _APART + name
+        for each in group:
+            _rename(each, name)
+    return Kernel(name, qualified, arguments, definition, group)
+
+
+def _overloads(other: Declaration, kernel: Declaration) -> bool:
+    is_namesake = other.names == kernel.names and other.scope == kernel.scope
+    return is_namesake and "__device__" in other.head and not other.owner
+
+
+def _rename(declaration: Declaration, name: str) -> None:
+    """The wrapper takes the kernel's address, for which its name must be its own."""
+    tokens = declaration.tokens
+    index = next(index for index in outermost(tokens) if tokens[index].text == name)
+    declaration.tokens = (
+        tokens[:index] + tokens[index].replaced(_APART + name) + tokens[index + 1 :]
+    )
 
 
 def _find(tokens: list[Token], text: str) -> int:

@@ -26,6 +26,11 @@ AMD = Target(
 )
 _ARCHITECTURES = (1210, 1200, 1100, 1030, 1000, 900, 890, 870, 860, 800, 750, 700, 610, 600, 500)
 NVIDIA = {architecture: _nvidia(architecture) for architecture in _ARCHITECTURES}
-REFERENCE = NVIDIA[900]
 TARGETS = (CPU, AMD, *NVIDIA.values())
 TARGET_MACROS = frozenset(name for target in TARGETS for name in target.macros)
+
+
+def nvidia_target(architecture: str) -> Target:
+    """For a name such as `sm_90` or `sm_100a`."""
+    number = 10 * int(architecture.removeprefix("sm_").rstrip("af"))
+    return next(target for oldest, target in NVIDIA.items() if oldest <= number)

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
 )
 _OPENERS = frozenset("([{")
 _CLOSERS = frozenset(")]}")
+ANGLES = {"<": 1, ">": -1, ">>": -2}  # How each changes the depth of template arguments.
 ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="})
 
 

@@ -27,7 +27,7 @@ class Toolchain:
 
 def failure(compiler: str, log: str) -> CompileError:
     """The compiler's complaint, with every place written as `file:line`."""
-    if refusal := re.search(f'{REFUSAL_MARK}(.*)"', log):
+    if refusal := re.search(f'(?m){REFUSAL_MARK}(.*?)"?$', log):
         return CompileError(re.sub(r"\\(.)", r"\1", refusal[1]))
     lines = re.sub(r"(?m)^(\S.*?)\((\d+)\): ", r"\1:\2: ", log).strip("\0\n ").splitlines()
     if len(lines) > _LONGEST_LOG_LINES:

@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mtc.compiler.assembly import ASM, instructions_at
 from mtc.compiler.declarations import Declaration
 from mtc.compiler.library import refusal
 from mtc.compiler.reach import is_launch
 from mtc.compiler.state import mutable_variables
-from mtc.compiler.targets import CPU, Target
+from mtc.compiler.targets import AMD, Target
 from mtc.compiler.tokens import ASSIGNMENTS, Token, after_subscripts, closing, outermost, text_at
 
 _COOPERATIVE = re.compile(
     r"__(syncthreads\w*|syncwarp|activemask|(shfl|ballot|match|reduce)\w*|(any|all)(_sync)?)"
     r"|cooperative_groups|cub"
 )
-_ASM = ("asm", "__asm", "__asm__")
 _AMD_INSTRUCTION = re.compile("(s|v|ds|buffer|global|flat)_")
 _HARDWARE_TEXTURE = re.compile(
     r"(surf[123]D|(tex|surf)Cubemap)(Layered|Lod|Grad|read|write)*"
@@ -74,8 +74,8 @@ def check_support(tokens: list[Token], target: Target) -> None:
     if target.is_nvidia:
         return
     for index, token in enumerate(tokens):
-        instructions = _assembly(tokens, index) if token.text in _ASM else ""
-        if instructions and (target is CPU or not _AMD_INSTRUCTION.match(instructions)):
+        instructions = instructions_at(tokens, index) if token.text in ASM else ""
+        if instructions and target is AMD and not _AMD_INSTRUCTION.match(instructions):
             raise refusal(token, "inline PTX", target)
     if use := _grid_sync(tokens):
         raise refusal(use, "grid-wide synchronisation", target)
@@ -116,7 +116,7 @@ def lockstep_stores(tokens: list[Token], names: set[str]) -> Iterator[tuple[int,
 
 def _volatile_names(tokens: list[Token], marks: set[str]) -> Iterator[str]:
     for start, token in enumerate(tokens):
-        if token.text not in marks or text_at(tokens, start - 1) in _ASM:
+        if token.text not in marks or text_at(tokens, start - 1) in ASM:
             continue
         named = False
         for index in outermost(tokens, start + 1):
@@ -129,11 +129,6 @@ def _volatile_names(tokens: list[Token], marks: set[str]) -> Iterator[str]:
             if word in (";", ")", "{", ">") or (word == "," and not continues):
                 break
             named = named and word != ","
-
-
-def _assembly(tokens: list[Token], index: int) -> str:
-    start = next((i for i in range(index, len(tokens)) if tokens[i].text == "("), index)
-    return text_at(tokens, start + 1).strip('" ')
 
 
 def _grid_sync(tokens: list[Token]) -> Token | None:

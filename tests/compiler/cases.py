@@ -563,6 +563,148 @@ CASES = {
             "colours": texture(T.reshape(32, 2).astype("u1"), channels=2),
         },
     ),
+    "tables of pointers": Case(
+        """
+        template <class T> __global__ void k(T const* const*, void* raw[], T* out);
+        template <class T>
+        __global__ void k(T const* const* __restrict__ rows, void* raw[], T* out) {
+          rows += 1;
+          out[threadIdx.x] = rows[threadIdx.x / 32][threadIdx.x % 32] + **rows + *(T*)raw[1];
+        }""",
+        ints(np.where(WARP, LANE, 32 + LANE) + 32 + 7),
+        {
+            "rows_values": ints(T),
+            "rows_offsets": np.int64([5, 32, 0]),
+            "raw_values": ints([6, 7]).view("u1"),
+            "raw_offsets": np.int64([0, 4]),
+        },
+        name="k<int>",
+    ),
+    "members that only the host uses": Case(
+        """
+        #include <memory>
+        #include <vector>
+        using std::vector;
+        typedef std::map<std::string, std::vector<int>> Index;
+        struct Node { int weight; Node* next; };
+        template <class T> class Image {
+          std::shared_ptr<T> owner;
+          vector<T> copy, older[2];
+          std::string title = "none";
+          Index index;
+          cudaStream_t stream;
+          void (*on_change)();
+          T* pixels;
+          int width;
+          using Clock = std::chrono::steady_clock;
+          static T* any();
+          static char kind_of(T*);
+         public:
+          ~Image() { copy.clear(); }
+          __host__ __device__ T at(int i) const {
+            if (i >= width) throw std::out_of_range("past the end");
+            return pixels[i] * sizeof(kind_of(any()));
+          }
+        };
+        __global__ void k(Image<int> image, const Node* nodes, int* out) {
+          out[threadIdx.x] = image.at(threadIdx.x) + nodes[1].weight;
+        }""",
+        ints(3 * T + 9),
+        {
+            "image_pixels": ints(3 * T),
+            "image_width": 64,
+            "nodes": np.array(
+                [(8,), (9,)], {"names": ["weight"], "formats": ["i4"], "itemsize": 16}
+            ),
+        },
+    ),
+    "the ways of header libraries": Case(
+        """
+        #include <complex>
+        #include <cstdint>
+        #include <thrust/tuple.h>
+        #define JOINED(a, b) a##b
+        #define UNIQUE(a, b) JOINED(a, b)
+        namespace lib {
+        using ::std::floor;
+        typedef std::int64_t int64_t;
+        using extent = decltype(dim3::x);
+        template <int axis> __device__ extent size() { return 0; }
+        template <> __device__ extent size<0>() { return blockDim.x; }
+        }
+        using namespace std;
+        __global__ void k(int64_t big, int64_t* out) {
+          static_assert(is_same<lib::int64_t, long>::value);
+          std::add_const_t<int> UNIQUE(a, __COUNTER__) = 1, UNIQUE(a, __COUNTER__) = 2;
+          thrust::tuple<int, float> both = thrust::make_tuple(a1, 2.5f);
+          out[0] = lib::size<0>();
+          out[1] = thrust::get<0>(both) * lib::floor(thrust::get<1>(both));
+          out[2] = (__int128)big * big >> 64;
+          out[3] = std::max({a0, 7, 3}) + std::modulus<int>()(7, 4);
+          out[4] = std::abs(std::complex<float>(3, 4)) + std::abs(-1.5f);
+        }""",
+        np.int64([64, 4, 1 << 16, 10, 6]),
+        {"big": 1 << 40},
+    ),
+    "a name that the kernel shares": Case(
+        """
+        __global__ void twice(const double* x, double* out);
+        __device__ int twice(int x) { return 2 * x; }
+        __global__ void twice(int* out) { out[threadIdx.x] = twice(threadIdx.x); }""",
+        ints(2 * T),
+    ),
+    "simple inline PTX": Case(
+        r"""
+        __device__ int twice(int x) { return 2 * x; }
+        __device__ int twice(double) { asm("pmevent 1;"); return 0; }
+        __global__ void k(const int* x, int* out) {
+          int t = threadIdx.x + 8 * threadIdx.y, *mine = out + 12 * t;
+          asm("mov.u32 %0, %%laneid;" : "=r"(*mine++));
+          asm volatile("mov.u32 %0, %%lanemask_gt;\n\t" "not.b32 %0, %0;" : "=r"(*mine++));
+          asm("bfe.u32 %0, %1, %2, 4;" : "=r"(*mine++) : "r"(0x87654321), "r"(t));
+          *mine = 0x1111;
+          asm("bfi.b32 %0, %1, %0, 4, %2;" : "+r"(*mine++) : "r"(t), "n"(8));
+          asm("prmt.b32 %0, %1, %2, 0x4890;" : "=r"(*mine++) : "r"(0x8001), "r"(t));
+          asm("lop3.b32 %0, %1, 0x33, 0x40, 0xea;" : "=r"(*mine++) : "r"(t));
+          asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(*mine++) : "f"(4.5f * (t - 32)));
+          asm("ld.global.nc.v2.s32 {%0, %1}, [%2+8];" : "=r"(mine[0]), "=r"(mine[1]) : "l"(x));
+          int low, high;
+          double whole;
+          asm("mov.b64 {%0,%1}, %2;" : "=r"(low), "=r"(high) : "d"(t + 0.1));
+          asm("mov.b64 %0, {%1,%2};" : "=d"(whole) : "r"(low), "r"(high));
+          mine[2] = whole == t + 0.1 && high == __double2hiint(whole);
+          float power;
+          asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(t % 8 + 0.f));
+          mine[3] = rintf(power);
+          asm volatile("st.global.u32 [%0], %1; membar.gl;" :: "l"(mine + 4), "r"(twice(t)));
+          if (t == 64) asm("trap;");
+        }""",
+        columns(
+            "i4",
+            *(LANE, ints((2 << LANE) - 1), 0x87654321 >> T & 15, 0x1001 | T << 4, T << 24 | 0xFF01),
+            *(T & 0x33 | 0x40, np.rint(4.5 * (T - 32)).clip(-128, 127), -7, 9),
+            *(1, 2 ** (T % 8), 2 * T),
+        ),
+        {"x": ints([0, 0, -7, 9])},
+        block=(8, 8),
+        lacking=("AMD",),
+    ),
+    "packed arithmetic": Case(
+        """__global__ void k(unsigned a, unsigned b, unsigned* out) {
+          out[0] = __vadd4(a, b), out[1] = __vaddus4(a, b), out[2] = __vsubss4(a, b);
+          out[3] = __vcmpgts4(a, b), out[4] = __vsetgtu4(a, b), out[5] = __vmaxs2(a, b);
+          out[6] = __vabsdiffu4(a, b), out[7] = __vsadu4(a, b), out[8] = __vneg2(a);
+        }""",
+        np.uint32(
+            [
+                *(0x81017E03, 0x81FFFF03, 0x80FD7FFF, 0x0000FF00, 0x01010000, 0x01027F01),
+                *(0x7FFD8001, 0x7F + 0xFD + 0x80 + 1, 0x7F0180FF),
+            ]
+        ),
+        {"a": 0x80FF7F01, "b": 0x0102FF02},
+        block=1,
+        lacking=("AMD",),
+    ),
     "hardware block index": Case(
         """__global__ void k(int* out) {
           int block;

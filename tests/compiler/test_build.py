@@ -39,14 +39,24 @@ def test_features_compile_for_nvidia(name):
     [
         ("__global__ void k(int* x) { cub::BlockRadixSort<int, 32, 1> sort; }", "this part of CUB"),
         ("__global__ void k(curandStateMRG32k3a* s) { curand(s); }", "this part of cuRAND"),
-        (CASES["hardware block index"].source, "inline PTX"),
+        (CASES["hardware block index"].source, "this inline PTX"),
         (CASES["grid synchronisation"].source, "grid-wide synchronisation"),
+        ("__global__ void k(long* x) { *x = __cvta_generic_to_global(x); }", "address spaces"),
     ],
-    ids=["CUB", "cuRAND", "PTX", "grid"],
+    ids=["CUB", "cuRAND", "PTX", "grid", "addresses"],
 )
 def test_the_cpu_refuses_by_name(source, feature):
     with pytest.raises(CompileError, match=rf"^<kernel>:\d+: error: The CPU can't run {feature} "):
         OnCpu(describe(source))
+
+
+@needs_nvrtc
+def test_a_source_for_newer_gpus_is_read_as_its_flag_says():
+    source = "#if __CUDA_ARCH__ < 1000\n#error too old\n#endif\n__global__ void k() {}"
+    program = describe(source, flags=["-arch=sm_100a"])
+    assert build_for_gpu(program, gpu_wrapper(program), "sm_100")
+    with pytest.raises(CompileError, match="too old"):
+        build_for_gpu(program, gpu_wrapper(program), "sm_90")
 
 
 @needs_nvrtc

@@ -60,21 +60,28 @@ def test_parameters(compiler):
 @pytest.mark.parametrize(
     ("parameter", "message"),
     [
-        ("float** rows", r"'rows' \(float\*\*\)"),
+        ("float*** rows", r"'rows' \(float\*\*\*\)"),
         ("Outer* o", "'o'.*member 'inner.data'"),
         ("Link l", "'l'.*member 'next.next'"),
         ("Either e", "'e'.*member"),
         ("int (*f)(int)", "'f'"),
         ("Outer& o", "'o'"),
+        ("Log log", "'log'.*member 'text'"),
     ],
 )
 def test_unusable_parameters_are_refused_by_name(compiler, parameter, message):
     structs = (
         "class Inner { float* data; }; struct Outer { int n; Inner inner; }; "
-        "struct Link { Link* next; }; union Either { float* x; long n; };"
+        "struct Link { Link* next; }; union Either { float* x; long n; }; "
+        "struct Log { std::string text; };"
     )
     with pytest.raises(CompileError, match=f"<kernel>:2: error: parameter {message}"):
-        describe(f"{structs}\n__global__ void k({parameter}) {{}}")
+        describe(f"{structs}\n__global__ void k({parameter}) {{ int data, inner, next, text; }}")
+
+
+def test_a_table_of_pointers_is_read_only(compiler):
+    with pytest.raises(CompileError, match=r"T\*\* parameter.*can't change them"):
+        describe("__global__ void k(float** rows) { rows[0] = rows[1]; }")
 
 
 def test_no_member_is_left_out_of_a_type(compiler):
@@ -248,9 +255,12 @@ def test_a_missing_header_matters_only_if_the_kernel_may_depend_on_it():
         #else
         typedef float real;
         #endif
-        __global__ void k(real x) {}"""
-    with pytest.raises(CompileError, match=r'find "config.h", which may define USE_DOUBLE'):
+        #ifndef SIZE
+        #define SIZE 4
+        #endif
+        __global__ void k(real x, int n = SIZE) {}"""
+    with pytest.raises(CompileError, match=r'find "config.h", which may define USE_DOUBLE.*SIZE'):
         describe(source)
-    assert describe(source, flags=["-UUSE_DOUBLE"]).parameters[0].dtype == "f4"
+    assert describe(source, flags=["-UUSE_DOUBLE", "-USIZE"]).parameters[0].dtype == "f4"
     with pytest.raises(CompileError, match=r"(?s)helper.*not found: tools\.h.*-I"):
         describe('#include "tools.h"\n__global__ void k() { helper(); }')

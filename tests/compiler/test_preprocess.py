@@ -5,13 +5,13 @@ import pytest
 
 from mtc.compiler.flags import Flags
 from mtc.compiler.preprocess import Files, Preprocessor
-from mtc.compiler.targets import REFERENCE
+from mtc.compiler.targets import CPU
 from mtc.compiler.tokens import lex, logical_lines, render
 from mtc.model.errors import CompileError
 
 
 def preprocess(text):
-    return Preprocessor(Files(()), Flags(), REFERENCE).run(logical_lines(text, "f.cu"), ".").tokens
+    return Preprocessor(Files(()), Flags(), CPU).run(logical_lines(text, "f.cu"), ".").tokens
 
 
 def words(tokens):

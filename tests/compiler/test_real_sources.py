@@ -96,7 +96,7 @@ def test_a_file_with_local_headers_runs_after_they_are_gone(engine, tmp_path):
 
 
 def test_the_cpu_refuses_by_name(cpu_engine):
-    with pytest.raises(mtc.CompileError, match="The CPU can't run inline PTX"):
+    with pytest.raises(mtc.CompileError, match="The CPU can't run this inline PTX"):
         kernel_of(CASES["hardware block index"])().result()
 
 

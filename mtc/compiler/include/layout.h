@@ -106,7 +106,7 @@ template <class T, bool behind_pointer> __device__ constexpr void describe(Numbe
     using Target = typename Compound<T>::type;
     out.add(kind, sizeof(void*), is_const<Target>);
     describe<Plain<Target>, kind == POINTER || !is_const<Target>>(out);
-  } else if constexpr (is_function<T> || !is_complete<T>) {
+  } else if constexpr (is_function<T> || !is_complete<T> || same<T, mtc_host_only>) {
     out.add(UNUSABLE, 0);
   } else if constexpr (kind == TEXTURE) {
     out.add(TEXTURE, sizeof(T));

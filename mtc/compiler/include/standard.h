@@ -25,6 +25,7 @@ typedef unsigned u_int;
 typedef unsigned long ulong;
 typedef float float_t;
 typedef double double_t;
+#define _Bool bool
 #define offsetof(type, member) MTC_OFFSET(type, member)
 #define saturate(x) __saturatef(x)
 #define INFINITY MTC_INFINITY
@@ -63,6 +64,12 @@ typedef double double_t;
 #define UINT64_MAX 18446744073709551615UL
 #define SIZE_MAX 18446744073709551615UL
 #define RAND_MAX 2147483647
+#define PTRDIFF_MAX 9223372036854775807L
+#define PRId64 "ld"
+#define PRIu64 "lu"
+#define PRIx64 "lx"
+#define UINT8_C(value) value
+#define UINT16_C(value) value
 #define INT32_C(value) value
 #define UINT32_C(value) value##U
 #define INT64_C(value) value##L

@@ -56,3 +56,23 @@ template <int size, int alignment> struct alignas(alignment) Bytes { unsigned ch
 template <int index, class... T> __device__ Nth<index, T...> parameter_of(void (*kernel)(T...));
 
 }  // namespace mtc
+
+// Stands in for a member's type that only the host has, such as std::vector.
+struct mtc_host_only {
+  mtc_host_only() = default;
+  template <class... T> __device__ constexpr mtc_host_only(T...) {}
+};
+
+// Stands in for a kernel's `T**`. Its two members become parameters.
+template <class T> struct mtc_rows {
+  T* values;
+  const long long* offsets;
+
+  __device__ T* operator[](long long row) const {
+    if constexpr (mtc::same<mtc::Plain<T>, void>) return (char*)values + offsets[row];
+    else return values + offsets[row];
+  }
+  __device__ T* operator*() const { return (*this)[0]; }
+  __device__ mtc_rows operator+(long long rows) const { return {values, offsets + rows}; }
+  __device__ void operator+=(long long rows) { offsets += rows; }
+};

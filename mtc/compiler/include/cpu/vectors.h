@@ -31,5 +31,7 @@ struct dim3 {
   constexpr operator uint3() const { return {x, y, z}; }
 };
 
+typedef enum cudaError { cudaSuccess } cudaError_t;
+typedef struct CUstream_st* cudaStream_t;
 struct cudaExtent { size_t width, height, depth; };
 struct cudaPitchedPtr { void* ptr; size_t pitch, xsize, ysize; };
