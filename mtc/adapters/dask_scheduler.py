@@ -22,9 +22,10 @@ from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Capture, Fixed
 from mtc.language.future import Future
 from mtc.language.waiting import as_completed
+from mtc.model.atoms import ATOMS
 from mtc.model.errors import DependencyFailed
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS, Packed
+from mtc.model.packing import Packed
 from mtc.model.values import OUTPUT_BITS
 
 _WORTH_A_TASK = 8  # A layer, or a prefix of keys, with fewer nodes gets no task of its own.

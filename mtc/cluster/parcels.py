@@ -18,10 +18,10 @@ import xxhash
 
 from mtc.cluster.notes import Frames
 from mtc.cluster.sources import Copies, Source, Sources
+from mtc.model.atoms import ATOMS
 from mtc.model.batch import Constant
 from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.messages import Order, PoolEvent
-from mtc.model.packing import ATOMS
 from mtc.model.task import Function, Task
 
 _PIECE_BYTES = 2048  # Smaller code and constants are not worth keeping.

@@ -20,7 +20,7 @@ from mtc.engine.notices import Notices
 from mtc.engine.script_threads import ScriptThreads
 from mtc.engine.waiters import AllSettled, Gate, Watcher, Watchers
 from mtc.language import scope
-from mtc.language.captured import Pauses
+from mtc.language.frozen import Pauses
 from mtc.language.intake import FEWEST_ROWS_PER_SEAL, Intake
 from mtc.measure.recorder import Recorder
 from mtc.model.batch import Batch

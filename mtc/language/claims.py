@@ -10,7 +10,7 @@ from typing import Any
 
 from mtc.language.future import Future
 from mtc.language.intake import Intake
-from mtc.model.packing import ATOMS
+from mtc.model.atoms import ATOMS
 from mtc.model.values import record
 
 _LONGEST_PATH = 4096

@@ -16,9 +16,10 @@ from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.language.intake import Intake
 from mtc.model.arrays import Arrays, is_numeric, on_device
+from mtc.model.atoms import ATOMS
 from mtc.model.batch import Column, Constant
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS, Inline, Link, Packed, pack, unpack
+from mtc.model.packing import Inline, Link, Packed, pack, unpack
 from mtc.node.context import PerWorker, built_once
 
 _DATA = (list, tuple, dict, set, deque, bytearray, SimpleNamespace, np.ndarray, PerWorker)

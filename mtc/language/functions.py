@@ -14,13 +14,14 @@ from typing import Any, Self, overload
 import numpy as np
 
 from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
-from mtc.language.captured import Frozen, Pauses
+from mtc.language.frozen import Frozen, Pauses
 from mtc.language.function_arguments import Capture, build, describe_argument
 from mtc.language.future import Future, OneValue, future_kind
 from mtc.language.future_array import FutureArray, submit_map
 from mtc.language.intake import Form
 from mtc.language.scope import cached_scope, current_scope
-from mtc.model.packing import ATOMS, Link, pack
+from mtc.model.atoms import ATOMS
+from mtc.model.packing import Link, pack
 from mtc.model.task import Family, Function, Task
 from mtc.node.context import PerWorker
 

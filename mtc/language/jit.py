@@ -12,7 +12,7 @@ from mtc.compiler.jit.annotations import read_signature
 from mtc.compiler.jit.description import describe
 from mtc.compiler.jit.references import Contents, helper_of
 from mtc.language.base import Input, TaskBase, with_options
-from mtc.language.captured import Frozen
+from mtc.language.frozen import Frozen
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.language.kernels import KernelTask

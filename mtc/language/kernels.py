@@ -14,7 +14,7 @@ import numpy as np
 
 from mtc import compiler
 from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
-from mtc.language.captured import Captured, Frozen
+from mtc.language.frozen import Frozen
 from mtc.language.future import OneValue, future_kind
 from mtc.language.future_array import FutureArray, empty_outputs, submit_map
 from mtc.language.intake import Form
@@ -23,6 +23,7 @@ from mtc.language.kernel_definition import define
 from mtc.language.scope import cached_scope, current_scope
 from mtc.model.arrays import Arrays
 from mtc.model.batch import Column, Constant
+from mtc.model.captured import Captured
 from mtc.model.kernel import ArrayShape, Kernel
 from mtc.model.packing import pack
 from mtc.model.task import Options, Task

@@ -8,7 +8,7 @@ import marshal
 import pickle
 import threading
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -16,17 +16,14 @@ import numpy as np
 import xxhash
 
 from mtc.model import classes
+from mtc.model.atoms import ATOMS
 from mtc.model.blobs import BLOB_BYTES, Blob
+from mtc.model.captured import Captured, goes_by_value
 from mtc.model.copying import same_bytes
 from mtc.model.generators import Travelled, is_generator, travels
 
+_MOST_CLASSES_APART = 16  # In one value.
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
-
-# Immutable, so they need no freezing.
-ATOMS = frozenset(
-    {int, float, complex, bool, str, bytes, type(None)}
-    | {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
-)
 
 
 class Link:
@@ -55,6 +52,7 @@ class Packed(NamedTuple):
     attached: tuple[Any, ...] = ()
     reseed: bool = False  # Its random generators serve many calls, and each needs its own draws.
     is_array: bool = False
+    classes: bytes = b""  # The script's classes, if `data` has only their numbers. Many share it.
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +64,8 @@ class Packed(NamedTuple):
     def digest(self) -> str:
         """Equal only for equal contents. Blobs count by their keys, so this is quick."""
         data = self.data if isinstance(self.data, bytes) else self.data.key.encode()
-        return xxhash.xxh3_128_hexdigest(data + "".join(b.key for b in self.buffers).encode())
+        keys = "".join(blob.key for blob in self.buffers).encode()
+        return xxhash.xxh3_128_hexdigest(data + keys + self.classes)
 
     @property
     def refs(self) -> list[int]:
@@ -75,6 +74,7 @@ class Packed(NamedTuple):
 
 class _Unpacking(threading.local):
     attached: Any = ()
+    classes: classes.Classes = ()
     generators: list[Any] | None = None
 
 
@@ -83,6 +83,10 @@ _unpacking = _Unpacking()
 
 def _attached(number: int) -> Any:
     return _unpacking.attached[number]
+
+
+def _class(number: int) -> type:
+    return _unpacking.classes[number]
 
 
 def _generator(data: bytes, first_run: int) -> Any:
@@ -100,8 +104,21 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+_BY_NAME = frozenset(map(id, (_attached, _class, _generator, _code, _cached)))
+
+
+class _Entangled(Exception):
+    """A value must be pickled together with its classes."""
+
+
 class _Packer(cloudpickle.Pickler):
-    def __init__(self, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool) -> None:
+    def __init__(
+        self, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool, apart: bool
+    ) -> None:
+        """With `apart`, classes that go by value are numbered and pickled apart, if they can be."""
+        self.classes: list[type] = []  # Those that it met.
+        self.pickled_classes = b""
+        self._apart = apart
         self.file = io.BytesIO()
         self.buffers: list[Blob] = []
         self.attached: list[Any] = []
@@ -124,7 +141,7 @@ class _Packer(cloudpickle.Pickler):
         super().__init__(self.file, 5, buffer_callback=stays_inline)
 
     def reducer_override(self, value: Any) -> Any:
-        if value is _attached or value is _generator or value is _cached or value is _code:
+        if id(value) in _BY_NAME:
             return NotImplemented
         if self._attach and (item := self._attach(value)) is not None:
             self.attached.append(item)
@@ -137,14 +154,27 @@ class _Packer(cloudpickle.Pickler):
             bare = marshal.dumps(value.replace(co_consts=()), _REPEATABLE_MARSHAL)
             return _code, (bare, value.co_consts)
         if is_generator(value):
+            self._keep_together()  # Now, or a second try would count as its second journey.
             first_run, again = travels.note(value)
             self.reseed |= again or self._shared
             return _generator, (cloudpickle.dumps(value), first_run)
-        if isinstance(value, type):
+        if isinstance(value, FunctionType) and goes_by_value(value):
+            self._keep_together()  # It may share globals with the methods of a class.
+        elif isinstance(value, type) and goes_by_value(value):
+            self.classes.append(value)
+            if self._apart and (pickled := _pickled_apart(tuple(self.classes))):
+                self.pickled_classes = pickled
+                return _class, (len(self.classes) - 1,)
+            self._keep_together()
             classes.note_leaving(value)
         elif hasattr(type(value), "cache_info") and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+    def _keep_together(self) -> None:
+        if self.pickled_classes:
+            raise _Entangled
+        self._apart = False
 
 
 def _is_plain(value: Any) -> bool:
@@ -158,6 +188,25 @@ def _is_plain(value: Any) -> bool:
     return small and value.flags.writeable and not value.dtype.hasobject
 
 
+_pickled: classes.UntilRebound[bytes] = classes.UntilRebound()
+
+
+def _pickled_apart(kinds: classes.Classes) -> bytes | None:
+    """None if they use an object that can change in place, since an instance may share it."""
+    if pickled := _pickled.get(kinds):
+        return pickled
+    if len(kinds) > _MOST_CLASSES_APART or not Captured(kinds).only_rebinds:
+        return None
+    packer = _Packer(None, None, shared=True, apart=False)
+    try:
+        packer.dump(kinds)
+    except Exception:  # Together with the value it may do, or else give its error.
+        return None
+    pickled = packer.file.getvalue()
+    is_small = len(pickled) < BLOB_BYTES and not packer.buffers
+    return pickled if is_small and _pickled.keep(kinds, pickled, packer.classes) else None
+
+
 def pack(
     value: Any,
     attach: Callable[[Any], Any] | None = None,
@@ -166,16 +215,19 @@ def pack(
 ) -> Any:
     """Freeze a value. Atoms stay as they are.
 
-    `attach` returns what to keep in place of an object, or None to pickle it. What is unchanged
-    since the `earlier` packing is stored once. `shared` says that many calls get this value.
+    `attach` returns what to keep in place of an object, or None to pickle it; it may be asked
+    twice. What is unchanged since the `earlier` packing is stored once. `shared` says that many
+    calls get this value.
     """
     if type(value) in ATOMS:
         return value
     if _is_plain(value) and len(plain := pickle.dumps(value, 5)) < BLOB_BYTES:
         packed = Packed(plain, is_array=type(value) is np.ndarray)
         return earlier if packed == earlier else packed
-    packer = _Packer(attach, earlier, shared)
-    packer.dump(value)
+    try:
+        (packer := _Packer(attach, earlier, shared, apart=True)).dump(value)
+    except _Entangled:
+        (packer := _Packer(attach, earlier, shared, apart=False)).dump(value)
     pickled = packer.file.getvalue()
     data: bytes | Blob = pickled
     if len(data) >= BLOB_BYTES:
@@ -188,6 +240,7 @@ def pack(
         tuple(packer.attached),
         packer.reseed,
         type(value) is np.ndarray,
+        packer.pickled_classes,
     )
     return earlier if not packed.attached and packed == earlier else packed
 
@@ -212,7 +265,9 @@ def unpack(
     if type(value) is not Packed:
         return value
     attached = [_attachment(item, resolve) for item in value.attached]
-    outer = _unpacking.attached, _unpacking.generators
+    outer = _unpacking.attached, _unpacking.generators, _unpacking.classes
+    if value.classes:
+        _unpacking.classes = classes.unpickled(value.classes, states)
     _unpacking.attached, _unpacking.generators = attached, generators if value.reseed else None
     data, buffers = value.data, [blob.private() for blob in value.buffers]
     try:
@@ -223,4 +278,4 @@ def unpack(
         unpickler.states = states
         return unpickler.load()
     finally:
-        _unpacking.attached, _unpacking.generators = outer
+        _unpacking.attached, _unpacking.generators, _unpacking.classes = outer

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from mtc.model.arrays import Arrays
+from mtc.model.atoms import ATOMS
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES
 from mtc.model.generators import Reseeder
 from mtc.model.indexing import Ints, Mask, distinct, ints, nonzero, run_of
 from mtc.model.messages import Replica, Reply, Run
-from mtc.model.packing import ATOMS, Packed, pack, unpack
+from mtc.model.packing import Packed, pack, unpack
 from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Values, size_of
 from mtc.node import fingerprints
 from mtc.node.arguments import cells_of, split_keywords, thaw
@@ -218,18 +219,18 @@ class FunctionRun:
         own, progress = self._thaw, self._job.progress
         function = _by_position(self._callable(callee), batch)
         timed = self._job.order.timeout is not None
+        classes = callee.classes if callee.classes.setters else contextlib.nullcontext()
 
         def invoke(*cells: Any) -> Any:
             call = progress.call
             if timed:  # Building its arguments isn't the call's own time.
                 progress.call = NO_CALL
             shared: list[Any] = []
-            arguments = [cell if type(cell) in ATOMS else own(cell, shared) for cell in cells]
+            with classes:
+                arguments = [cell if type(cell) in ATOMS else own(cell, shared) for cell in cells]
             if shared or callee.generators:
                 which = self._job.order.run, call, self._attempt(call)
                 self._reseeder.reseed(callee.generators, shared, *which)
-            if callee.classes.setters:
-                callee.classes.restore()
             if timed:
                 progress.call = call
             result = function(*arguments)

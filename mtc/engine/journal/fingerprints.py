@@ -22,11 +22,12 @@ from mtc.engine.journal import bytecode, sources
 from mtc.engine.journal.files import Mention, may_name_file
 from mtc.engine.notices import say
 from mtc.language.base import TaskBase
-from mtc.language.captured import global_names
 from mtc.language.function_arguments import Fixed
 from mtc.model import packing
 from mtc.model.arrays import host_bytes, raw_bytes
 from mtc.model.blobs import Blob
+from mtc.model.captured import global_names
+from mtc.model.classes import Classes
 from mtc.model.generators import is_generator
 from mtc.model.kernel import Kernel
 from mtc.model.packing import Packed
@@ -156,7 +157,7 @@ class Walk:
         try:
             value = _load(packed, self._classes)
         except Exception:  # Only a worker can load it.
-            return ["pickle", packed.data, *packed.buffers, *packed.attached]
+            return ["pickle", packed.data, packed.classes, *packed.buffers, *packed.attached]
         try:
             return ["packed", self._digest(value), *packed.attached]
         except Exception as error:  # Such as a structure nested hundreds deep.
@@ -282,6 +283,8 @@ def _load(packed: Packed, classes: dict[str, str]) -> Any:
     loader = _Loader(
         io.BytesIO(host_bytes(packed.data).data), buffers=[b.view for b in packed.buffers]
     )
+    if packed.classes:
+        loader.kinds, loader.copies = _load_classes(packed.classes)
     value = loader.load()
     for name, kind in loader.copies:
         if name not in classes:
@@ -289,15 +292,24 @@ def _load(packed: Packed, classes: dict[str, str]) -> Any:
     return value
 
 
+@functools.lru_cache(128)
+def _load_classes(data: bytes) -> tuple[Classes, tuple[tuple[str, type], ...]]:
+    loader = _Loader(io.BytesIO(data))
+    return loader.load(), loader.copies
+
+
 class _Loader(pickle.Unpickler):
     """Unpickles for a look: it builds no `per_worker` object, and alters no existing class."""
 
     copies: tuple[tuple[str, type], ...] = ()
+    kinds: Classes = ()
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         if found is packing._attached:
             return lambda number: ("attached", number)
+        if found is packing._class:
+            return self.kinds.__getitem__
         if found is built_once:
             return lambda _, recipe: ("per_worker", recipe)
         if found is cloudpickle._make_skeleton_class or found is cloudpickle._make_skeleton_enum:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import pickle
@@ -81,7 +82,8 @@ def encode(record: Record) -> Encoded:
         if type(item) is not Packed:
             return item
         pieces = (item.data, *item.buffers)
-        return item.is_array, *(data if type(data) is bytes else store(data) for data in pieces)
+        row = item.is_array, *(data if type(data) is bytes else store(data) for data in pieces)
+        return (item.classes, *row) if item.classes else row
 
     sections: list[dict[str, Any]] = []
     for count, values in record.sections:
@@ -156,21 +158,30 @@ def _as_descr(described: Any) -> Any:
 def _packed(items: list[Any], parts: list[Array]) -> Iterator[Any]:
     for item in items:
         if type(item) is tuple:
-            is_array, data, *buffers = item
+            fields: Any = item if type(item[0]) is bytes else (b"", *item)
+            classes, is_array, data, *buffers = fields
             data = data if type(data) is bytes else Blob.of(parts[data])
-            item = Packed(data, tuple(Blob.of(parts[each]) for each in buffers), is_array=is_array)
+            blobs = tuple(Blob.of(parts[each]) for each in buffers)
+            item = Packed(data, blobs, is_array=is_array, classes=classes)
         yield item
 
 
 def with_classes(values: Values, renamed: dict[str, str]) -> Values:
     """Point pickles at this process's classes, or each would define a look-alike of its own."""
 
+    def replace(data: bytes) -> bytes:
+        for old, new in renamed.items():
+            data = data.replace(old.encode(), new.encode())
+        return data
+
+    replace_shared = functools.cache(replace)
+
     def rename(item: Any) -> Any:
         if type(item) is not Packed:
             return item
-        data = host_bytes(item.data).tobytes()
-        for old, new in renamed.items():
-            data = data.replace(old.encode(), new.encode())
+        if item.classes:
+            return item._replace(classes=replace_shared(item.classes))
+        data = replace(host_bytes(item.data).tobytes())
         return item._replace(data=freeze(np.frombuffer(data, np.uint8)))
 
     return Objects(list(map(rename, values.items))) if isinstance(values, Objects) else values

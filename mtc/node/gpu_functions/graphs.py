@@ -9,7 +9,8 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from mtc.model.packing import ATOMS, pack
+from mtc.model.atoms import ATOMS
+from mtc.model.packing import pack
 from mtc.node.context import context
 from mtc.node.gpu_functions.transfer import arrays_in, map_arrays
 

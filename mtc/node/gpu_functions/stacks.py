@@ -10,9 +10,9 @@ import numpy as np
 from cupy.cuda import runtime
 
 from mtc.model.arrays import Arrays
+from mtc.model.atoms import ATOMS
 from mtc.model.batch import Constant
 from mtc.model.messages import Run
-from mtc.model.packing import ATOMS
 from mtc.model.values import Outputs
 from mtc.node.arguments import split_keywords
 from mtc.node.job import Job

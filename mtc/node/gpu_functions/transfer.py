@@ -9,9 +9,10 @@ import cupy
 
 from mtc.devices.backend import Backend, drain
 from mtc.model.arrays import Arrays, is_numeric, on_device
+from mtc.model.atoms import ATOMS
 from mtc.model.blobs import freeze
 from mtc.model.indexing import ints
-from mtc.model.packing import ATOMS, Inline, Packed, pack, unpack
+from mtc.model.packing import Inline, Packed, pack, unpack
 from mtc.model.values import Objects, Outputs, Values
 from mtc.node.context import context
 from mtc.node.kernels.series import stepped

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import dis
-import functools
 import pickle
 import time
-import types
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
-import numpy as np
 import xxhash
 
-from mtc.model.generators import generator_in
-from mtc.model.packing import ATOMS
+from mtc.model.captured import Captured
 
-_UNSET = object()
-_FIXED = (types.ModuleType, types.BuiltinFunctionType, np.ufunc)
-_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType, functools.cached_property)
 _CHEAP_PICKLE_BYTES = 1 << 15  # Up to these sizes, everything is compared at every call.
 _CHEAP_BUFFER_BYTES = 1 << 19
 _PROBES = 256  # Bytes compared at every call in a larger buffer.
@@ -34,21 +25,6 @@ class Pauses:
     """Counts the script's waits and maps. It often changes things next, and can afford a look."""
 
     count = 0
-
-
-@functools.lru_cache(4096)
-def global_names(code: types.CodeType) -> frozenset[str]:
-    loads = ("LOAD_GLOBAL", "LOAD_NAME")
-    names = {each.argval for each in dis.get_instructions(code) if each.opname in loads}
-    nested = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return frozenset(names.union(*map(global_names, nested)))
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _UNSET
 
 
 class _Image:
@@ -77,82 +53,6 @@ class _Image:
         else:
             self._digest.update(raw)
         return False
-
-
-class Captured:
-    """The names that some functions use, and the objects behind them that can change."""
-
-    def __init__(self, functions: Iterable[Any]) -> None:
-        self.mutable: list[Any] = []
-        self._globals: list[tuple[Mapping[str, Any], str, Any]] = []
-        self._cells: list[tuple[types.CellType, Any]] = []
-        self._seen: set[int] = set()
-        for function in functions:
-            self._visit(function, getattr(function, "__globals__", None))
-
-    def _visit(self, value: Any, home: dict[str, Any] | None) -> None:
-        if id(value) in self._seen or type(value) in ATOMS or value is _UNSET:
-            return
-        self._seen.add(id(value))
-        if isinstance(value, types.FunctionType):
-            self._visit_function(value, home)
-        elif isinstance(value, functools.partial):
-            for part in (value.func, *value.args, *value.keywords.values()):
-                self._visit(part, home)
-        elif hasattr(type(value), "cache_info"):
-            self._visit(value.__wrapped__, home)
-        elif isinstance(value, types.MethodType | staticmethod | classmethod):
-            self._visit(value.__func__, home)
-            self._visit(getattr(value, "__self__", None), home)
-        elif isinstance(value, property):
-            self._visit(value.fget, home)
-        elif isinstance(value, type):
-            self._visit_class(value, home)
-        elif not isinstance(value, _FIXED) and not _is_opaque(value):
-            self.mutable.append(value)
-            self._visit(type(value), home)
-
-    def _visit_class(self, kind: type, home: dict[str, Any] | None) -> None:
-        for base in kind.__mro__:
-            if base.__module__ == "__main__" or "<locals>" in base.__qualname__:
-                for name, member in vars(base).items():
-                    if callable(member) or not name.startswith("_"):
-                        self._globals.append((vars(base), name, member))
-                        if not isinstance(member, _DESCRIPTORS):
-                            self._visit(member, home)
-
-    def _visit_function(self, function: types.FunctionType, home: dict[str, Any] | None) -> None:
-        scope = function.__globals__
-        if scope is home or function.__module__ == "__main__":
-            for name in sorted(global_names(function.__code__)):
-                value = scope.get(name, _UNSET)
-                if value is not _UNSET or not hasattr(builtins, name):
-                    self._globals.append((scope, name, value))
-                    self._visit(value, home)
-        elif "<locals>" not in function.__qualname__:
-            return  # A library's: workers import it.
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            self._visit(default, home)
-        for cell in function.__closure__ or ():
-            self._cells.append((cell, _contents(cell)))
-            self._visit(_contents(cell), home)
-
-    def __bool__(self) -> bool:
-        return bool(self._globals or self._cells or self.mutable)
-
-    def rebound(self) -> bool:
-        for scope, name, value in self._globals:
-            if scope.get(name, _UNSET) is not value:
-                return True
-        for cell, old in self._cells:  # noqa: SIM110 - a generator would double a call's cost.
-            if _contents(cell) is not old:
-                return True
-        return False
-
-
-def _is_opaque(value: Any) -> bool:
-    """Generators are reseeded, tasks and decorated functions don't change."""
-    return generator_in(value) is not None or hasattr(value, "__wrapped__")
 
 
 class _Contents:
