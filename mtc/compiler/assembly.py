@@ -95,11 +95,13 @@ def _statement(opcode: str, written: str = "") -> str:
         return "__trap();"
     if _WITHOUT_EFFECT.fullmatch(opcode):
         return ""
-    if match := _ACCESS.fullmatch(opcode):
+    if len(operands) < 2:
+        raise _Unknown
+    if len(operands) == 2 and (match := _ACCESS.fullmatch(opcode)):
         values, place = operands if match[1] == "ld" else operands[::-1]
         address = " + ".join(f"{_value(each)}.bits" for each in place.strip("[]").split("+"))
         return f"mtc_ptx::{match[1]}<mtc_ptx::{match[2]}>({address}, {_values(values)});"
-    if opcode in ("mov.b32", "mov.b64") and "{" in written:
+    if len(operands) == 2 and opcode in ("mov.b32", "mov.b64") and "{" in written:
         function, width = "unpack" if operands[0][0] == "{" else "pack", opcode[-2:]
         parts, whole = operands if function == "unpack" else operands[::-1]
         return f"mtc_ptx::{function}({width}, {_value(whole)}, {_values(parts)});"

@@ -133,7 +133,7 @@ _FAMILIES = (
         "this packed arithmetic",
         r"__v[a-z]+[24]",
         elsewhere=("cpu/packed.h",),
-        on_cpu=r"__v(?!avgs|absss|negss)\w+",
+        on_cpu=r"__v(?!set|avgs|absss|negss)\w+",
     ),
     _Family("tensor cores", r"nvcuda::\w*", ("mma.h",), passed_on="cuda_pipeline.h"),
     _Family("asynchronous copies", r"__pipeline_\w+", ("cuda_pipeline.h",)),

@@ -692,12 +692,12 @@ CASES = {
     "packed arithmetic": Case(
         """__global__ void k(unsigned a, unsigned b, unsigned* out) {
           out[0] = __vadd4(a, b), out[1] = __vaddus4(a, b), out[2] = __vsubss4(a, b);
-          out[3] = __vcmpgts4(a, b), out[4] = __vsetgtu4(a, b), out[5] = __vmaxs2(a, b);
+          out[3] = __vcmpgts4(a, b), out[4] = __vcmpgtu4(a, b), out[5] = __vmaxs2(a, b);
           out[6] = __vabsdiffu4(a, b), out[7] = __vsadu4(a, b), out[8] = __vneg2(a);
         }""",
         np.uint32(
             [
-                *(0x81017E03, 0x81FFFF03, 0x80FD7FFF, 0x0000FF00, 0x01010000, 0x01027F01),
+                *(0x81017E03, 0x81FFFF03, 0x80FD7FFF, 0x0000FF00, 0xFFFF0000, 0x01027F01),
                 *(0x7FFD8001, 0x7F + 0xFD + 0x80 + 1, 0x7F0180FF),
             ]
         ),

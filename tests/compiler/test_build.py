@@ -13,6 +13,9 @@ from tests.compiler.cases import CASES, ON_CPU
 from tests.compiler.launching import OnCpu, gpu_wrapper
 
 needs_nvrtc = pytest.mark.skipif(not nvrtc.toolchain().version, reason="needs NVRTC")
+HINTED_LOAD = """__global__ void k(int* x, long policy) {
+  asm("ld.global.L2::cache_hint.s32 %0, [%1], %2;" : "=r"(x[1]) : "l"(x), "l"(policy));
+}"""
 
 
 @pytest.mark.parametrize("name", ON_CPU)
@@ -42,8 +45,9 @@ def test_features_compile_for_nvidia(name):
         (CASES["hardware block index"].source, "this inline PTX"),
         (CASES["grid synchronisation"].source, "grid-wide synchronisation"),
         ("__global__ void k(long* x) { *x = __cvta_generic_to_global(x); }", "address spaces"),
+        (HINTED_LOAD, "this inline PTX"),
     ],
-    ids=["CUB", "cuRAND", "PTX", "grid", "addresses"],
+    ids=["CUB", "cuRAND", "PTX", "grid", "addresses", "operands"],
 )
 def test_the_cpu_refuses_by_name(source, feature):
     with pytest.raises(CompileError, match=rf"^<kernel>:\d+: error: The CPU can't run {feature} "):

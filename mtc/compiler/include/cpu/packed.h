@@ -24,8 +24,6 @@ template <class T, class F> inline unsigned on_each_part(unsigned x, unsigned y,
   MTC_PACKED_AS(__v##name##4, sign char, __VA_ARGS__)
 #define MTC_PACKED_BOTH(name, ...) \
   MTC_PACKED(name##s, signed, __VA_ARGS__) MTC_PACKED(name##u, unsigned, __VA_ARGS__)
-#define MTC_PACKED_ORDER(name, op) \
-  MTC_PACKED_BOTH(cmp##name, -(a op b)) MTC_PACKED_BOTH(set##name, a op b)
 #define MTC_PACKED_SAD(name)                                                   \
   MTC_BUILTIN unsigned __vsad##name##2(unsigned x, unsigned y) {               \
     unsigned parts = __vabsdiff##name##2(x, y);                                \
@@ -45,6 +43,6 @@ MTC_PACKED(avgu, unsigned, (a + b + 1) / 2) MTC_PACKED(haddu, unsigned, (a + b) 
 MTC_PACKED_BOTH(min, min(a, b)) MTC_PACKED_BOTH(max, max(a, b))
 MTC_PACKED_BOTH(absdiff, abs(a - b))
 MTC_PACKED(cmpeq, signed, -(a == b)) MTC_PACKED(cmpne, signed, -(a != b))
-MTC_PACKED(seteq, signed, a == b) MTC_PACKED(setne, signed, a != b)
-MTC_PACKED_ORDER(lt, <) MTC_PACKED_ORDER(le, <=) MTC_PACKED_ORDER(gt, >) MTC_PACKED_ORDER(ge, >=)
+MTC_PACKED_BOTH(cmplt, -(a < b)) MTC_PACKED_BOTH(cmple, -(a <= b))
+MTC_PACKED_BOTH(cmpgt, -(a > b)) MTC_PACKED_BOTH(cmpge, -(a >= b))
 MTC_PACKED_SAD(s) MTC_PACKED_SAD(u)
