@@ -106,16 +106,15 @@ class _Program(FunctionTask):
     """The step that runs in a worker. It takes each output's final path by name."""
 
     def __init__(self, recipe: Recipe, options: dict[str, Any], gpus: float) -> None:
-        super().__init__(recipe.function, "command", {}, cores=recipe.cpus, gpu_share=gpus)
-        self._template = self._template._replace(code=functools.partial(run, recipe))
-        self._set_options(options)
+        super().__init__(recipe.function, "command", options, cores=recipe.cpus, gpu_share=gpus)
+        self._set_code(program := functools.partial(run, recipe))
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
             for name in (*recipe.unpassed, STDIN, AFTER)
         ]
         parameters = sorted([*self._parameters, *added], key=lambda parameter: parameter.kind)
         self._signature = inspect.Signature(parameters)
-        self._function = self._template.code  # What is called; the user's function is watched.
+        self._function = program  # What is called; the user's function is watched.
 
 
 class _Call(NamedTuple):

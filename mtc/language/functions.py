@@ -18,7 +18,7 @@ from mtc.language.frozen import Frozen, Pauses
 from mtc.language.function_arguments import Capture, build, describe_argument
 from mtc.language.future import Future, OneValue, future_kind
 from mtc.language.future_array import FutureArray, submit_map
-from mtc.language.intake import Form
+from mtc.language.intake import MOST_FORMS, Form
 from mtc.language.scope import cached_scope, current_scope
 from mtc.model.atoms import ATOMS
 from mtc.model.packing import Link, pack
@@ -101,6 +101,15 @@ class FunctionTask(TaskBase):
         self._kind = future_kind(self.name)
         self._fixed: dict[str, Any] = {}
         self._set_options(options)
+        self._set_code(function)
+
+    def _set_code(self, code: Callable[..., Any]) -> None:
+        """Copies with other options share it, so it is packed once."""
+        in_driver = self._template.family in ("flow", "builtin")
+        freeze = functools.partial(
+            _freeze, self._template._replace(code=code), self._replays, in_driver
+        )
+        self._frozen = Frozen([] if in_driver else [self._function], freeze)
 
     def _set_options(self, overrides: dict[str, Any]) -> None:
         family = self._template.family
@@ -112,9 +121,6 @@ class FunctionTask(TaskBase):
         if options.on == "gpu" and family != "gpu function":
             raise ValueError(f"{self.name}: on='gpu' is for kernels and for gpu=True functions")
         self._template = self._template._replace(options=options)
-        in_driver = family in ("flow", "builtin")
-        freeze = functools.partial(_freeze, self._template, self._replays, in_driver)
-        self._frozen = Frozen([] if in_driver else [self._function], freeze)
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature | None:
@@ -155,8 +161,8 @@ class FunctionTask(TaskBase):
 
     def _form(self, positional: int, keywords: tuple[str, ...]) -> Form:
         task, forms = self._frozen.get()
-        directory = os.getcwd()
-        if (form := forms.get((positional, keywords, directory))) is None:
+        directory, options = os.getcwd(), self._template.options
+        if (form := forms.get((positional, keywords, directory, options))) is None:
             try:
                 # A decorator may supply arguments itself, so its own signature is what counts.
                 if signature := _signature_of(self._function, follow_wrapped=False):
@@ -164,8 +170,10 @@ class FunctionTask(TaskBase):
             except TypeError as error:
                 raise TypeError(f"{self.name}: {error}") from None
             builders = [build] * (positional + len(keywords))
-            form = Form(task._replace(directory=directory), keywords, builders)
-            forms[positional, keywords, directory] = form
+            form = Form(task._replace(directory=directory, options=options), keywords, builders)
+            if len(forms) >= MOST_FORMS:
+                forms.clear()
+            forms[positional, keywords, directory, options] = form
         return form
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Future:

@@ -19,6 +19,7 @@ from mtc.model.values import OUTPUT_BITS, Failure, Values
 
 REF_STEP = 1 << OUTPUT_BITS
 FEWEST_ROWS_PER_SEAL, MOST_ROWS_PER_SEAL = 2048, 16384
+MOST_FORMS = 4096  # Remembered for each task.
 _ROWS_PER_BATCH = 128  # A seal waits for this many more, since each batch has its fixed costs.
 _ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other are sealed together.
 
@@ -113,6 +114,7 @@ class Intake:
         self.dropped_maps: list[Ints] = []
         self.dropped_unread: dict[str, list[int]] = collections.defaultdict(list)
         self.unread_maps: list[tuple[str, Ints]] = []
+        self.open_picks: dict[Form, list[Any]] = {}  # The open rows of calls that pick items.
         self._rows: list[OpenRows] = []
         self._maps: list[Batch] = []
 

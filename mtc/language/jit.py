@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, Self, overload
 
-from mtc.compiler.jit.annotations import read_signature
+from mtc.compiler.jit.annotations import Signature, read_signature
 from mtc.compiler.jit.description import describe
 from mtc.compiler.jit.references import Contents, helper_of
 from mtc.language.base import Input, TaskBase, with_options
@@ -37,6 +37,15 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     return JitTask(plain, with_options(plain.__name__, Options(), options))
 
 
+def _compile(
+    function: types.FunctionType, signature: Signature, earlier: KernelTask | None
+) -> KernelTask:
+    definition = describe(function, signature)
+    if earlier and earlier.definition.program.digest == definition.program.digest:
+        return earlier
+    return KernelTask(definition, Options())
+
+
 class _WithHelpers:
     """Looks each time, since helpers may change, and may be tasks or live in other modules."""
 
@@ -56,23 +65,21 @@ class JitTask(TaskBase):
         self._signature = read_signature(function)
         self._options = options
         self._bound: KernelTask | None = None  # Holds what `partial` captured.
-        self._frozen: Frozen | None = None
+        # Copies with other options or fixed arguments share this.
+        self._frozen = Frozen(
+            _WithHelpers(function), functools.partial(_compile, function, self._signature)
+        )
+        self._derived: tuple[KernelTask, KernelTask] | None = None
 
     def kernel(self) -> KernelTask:
         """The function as it is now, compiled."""
-        if self._frozen is None:
-            self._frozen = Frozen(_WithHelpers(self.py_func), self._compile)
-        return self._frozen.get()
-
-    def _compile(self, earlier: KernelTask | None) -> KernelTask:
-        definition = describe(self.py_func, self._signature)
-        if earlier and earlier.definition.program.digest == definition.program.digest:
-            return earlier
-        task = KernelTask(definition, self._options)
-        if self._bound:
-            task._fixed = self._bound._fixed
-            task._write_call()
-        return task
+        plain = self._frozen.get()
+        if self._derived is None or self._derived[0] is not plain:
+            own = copy.copy(plain)
+            own._options, own._fixed = self._options, self._bound._fixed if self._bound else {}
+            own._write_call()
+            self._derived = plain, own
+        return self._derived[1]
 
     @property
     def definition(self) -> Kernel:
@@ -108,7 +115,7 @@ class JitTask(TaskBase):
 
     def __copy__(self) -> Self:
         other = super().__copy__()
-        other._frozen = None
+        other._derived = None
         return other
 
     def __reduce__(self) -> Any:

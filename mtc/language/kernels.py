@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, MappingProxyType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_
 from mtc.language.frozen import Frozen
 from mtc.language.future import OneValue, future_kind
 from mtc.language.future_array import FutureArray, empty_outputs, submit_map
-from mtc.language.intake import Form
+from mtc.language.intake import MOST_FORMS, Form
 from mtc.language.kernel_arguments import Argument, ArrayArgument, Held, ScalarArgument
 from mtc.language.kernel_definition import define
 from mtc.language.scope import cached_scope, current_scope
@@ -76,19 +76,15 @@ class KernelTask(TaskBase):
         dtypes = [definition.parameters[number].dtype for number in definition.outputs]
         self._empty = empty_outputs(self.output_names, dtypes)
         self._kind = future_kind(self.name, self.output_names, True, "inout" in definition.roles)
-        self._set_options(options)
-
-    def _set_options(self, options: Options) -> None:
         self._options = options
-        rules = [formula.rule for formula in self.definition.formulas if callable(formula.rule)]
-        freeze = functools.partial(_form, self.definition, options, self._arguments)
-        self._frozen = Frozen(rules, freeze)
+        rules = [formula.rule for formula in definition.formulas if callable(formula.rule)]
+        # Copies with other options share these.
+        self._frozen = Frozen(rules, functools.partial(_forms, definition, self._arguments))
         self._watches = bool(Captured(rules))
         self._codes: dict[tuple[str, ...], CodeType] = {}  # By the names that `partial` has fixed.
         self._namespace: dict[str, Any] = {
             "_mtc_cached_scope": cached_scope.get,
             "_mtc_current_scope": current_scope,
-            "_mtc_form": self._frozen.get if self._watches else self._frozen.get(),
             "_mtc_kind": self._kind,
             "_mtc_check": functools.partial(_check_shapes, self.definition),
             "_mtc_OneValue": OneValue,
@@ -117,8 +113,10 @@ class KernelTask(TaskBase):
     def _write_call(self) -> None:
         if (fixed := tuple(self._fixed)) not in self._codes:
             self._codes[fixed] = _compiled(self._source())
+        frozen, options = self._frozen, self._options
         namespace: dict[str, Any] = self._namespace | {
-            "_mtc_optional": self._defaults | self._fixed
+            "_mtc_optional": self._defaults | self._fixed,
+            "_mtc_form": _watching(frozen, options) if self._watches else frozen.get().of(options),
         }
         exec(self._codes[fixed], namespace)
         call = namespace.pop("call")
@@ -146,7 +144,8 @@ class KernelTask(TaskBase):
 
     def options(self, /, **overrides: Any) -> Self:
         other = copy.copy(self)
-        other._set_options(with_options(self.name, self._options, overrides))
+        other._options = with_options(self.name, self._options, overrides)
+        other._write_call()
         return other
 
     def _named(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -171,7 +170,7 @@ class KernelTask(TaskBase):
         ]
         if count and self.definition.required:
             _check_shapes(self.definition, [_first_cell(column) for column in columns])
-        form = self._frozen.get()
+        form = self._frozen.get().of(self._options)
         intake.submit_seconds += time.perf_counter() - began
         return submit_map(scope, form.task, count, columns, form.keywords, self._kind, self._empty)
 
@@ -205,11 +204,16 @@ def _call_renaming(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return call(*args, **{python_name(name): value for name, value in kwargs.items()})
 
 
-def _form(
-    definition: Kernel, options: Options, arguments: Mapping[str, Argument], earlier: Form | None
-) -> Form:
-    code = pack(definition, earlier=earlier and earlier.task.code)
-    if earlier and code is earlier.task.code:
+class _Forms(NamedTuple):
+    """A kernel as it was packed, and its form for each set of options."""
+
+    code: Any
+    of: Callable[[Options], Form]
+
+
+def _forms(definition: Kernel, arguments: Mapping[str, Argument], earlier: _Forms | None) -> _Forms:
+    code = pack(definition, earlier=earlier and earlier.code)
+    if earlier and code is earlier.code:
         return earlier
     program = definition.program
     task = Task(
@@ -218,13 +222,22 @@ def _form(
         program.digest,
         code.digest,
         code,
-        options,
         stateful=program.stateful,
         rounds_freely=program.float_atomics,
         changes_argument="inout" in definition.roles,
         unfusable=program.unfusable,
     )
-    return Form(task, tuple(arguments), [argument.build for argument in arguments.values()])
+    names, builders = tuple(arguments), [argument.build for argument in arguments.values()]
+
+    @functools.lru_cache(MOST_FORMS)
+    def form(options: Options) -> Form:
+        return Form(task._replace(options=options), names, builders)
+
+    return _Forms(code, form)
+
+
+def _watching(frozen: Frozen, options: Options) -> Callable[[], Form]:
+    return lambda: frozen.get().of(options)
 
 
 def _first_cell(column: Column) -> Any:

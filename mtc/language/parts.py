@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
+from mtc.language.function_arguments import build
 from mtc.language.future import Future, future_kind
 from mtc.language.future_array import FutureArray, submit_map
+from mtc.language.intake import Form
 from mtc.language.scope import Scope
 from mtc.model.batch import Column, Constant
 from mtc.model.indexing import Ints, ints
-from mtc.model.packing import pack
+from mtc.model.packing import Link, pack
 from mtc.model.task import Task
 
 
@@ -26,7 +29,16 @@ def _pick(
 
 
 def item_of(future: Future, key: Any) -> Future:
-    return _pick(future, ints([future._ref]), Constant(pack(key)), f"{future._task_name}[...]")[0]
+    name, intake = f"{future._task_name}[...]", future._intake
+    if intake.closed:
+        return _pick(future, ints([future._ref]), Constant(pack(key)), name)[0]
+    row = Link(future._ref), pack(key)
+    return Scope(intake, "", intake.open_picks).add(_item_form(name), row, future_kind(name))
+
+
+@functools.lru_cache(1024)
+def _item_form(name: str) -> Form:
+    return Form(Task(name, "item", "item", "", None), (), [build, build])
 
 
 def items_of(futures: FutureArray, key: str) -> FutureArray:

@@ -26,10 +26,12 @@ class Scope:
 
     __slots__ = ("__weakref__", "current", "intake", "rows", "stage")
 
-    def __init__(self, intake: Intake, stage: str) -> None:
+    def __init__(
+        self, intake: Intake, stage: str, rows: dict[Form, list[Any]] | None = None
+    ) -> None:
         self.intake = intake
         self.stage = stage
-        self.rows: dict[Form, list[Any]] = {}
+        self.rows = {} if rows is None else rows
         self.current = True
 
     def add(self, form: Form, row: tuple[Any, ...], kind: type[AnyFuture]) -> AnyFuture:

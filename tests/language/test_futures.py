@@ -178,3 +178,12 @@ def test_higher_priority_goes_first(gate):
         start = mtc.task(time.sleep)(0.2)
         stamps = [stamp.options(priority=priority)(start) for priority in (0, 2, -1, 1)]
         assert np.argsort(mtc.gather(stamps).result()).tolist() == [1, 3, 0, 2]
+
+
+def test_items_of_many_futures_are_picked_together(cpu_engine):
+    pair = mtc.task(lambda x: (x, {"negated": [-x]}))
+    firsts, seconds = zip(*((f[0], f[1]["negated"][0]) for f in map(pair, range(500))), strict=True)
+    wrong = pair(1)[2]
+    assert mtc.gather(firsts).result() == list(range(500))
+    assert mtc.gather(seconds).result() == [-x for x in range(500)]
+    assert isinstance(wrong.exception(), IndexError)

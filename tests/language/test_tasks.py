@@ -340,3 +340,18 @@ def test_a_result_that_cannot_be_unpickled_says_so():
 
     with pytest.raises(ValueError, match="can't be unpickled here"):
         mtc.task(OneWay)().result()
+
+
+def test_a_task_is_packed_once_whatever_its_options():
+    class Counted:
+        packings = 0
+
+        def __reduce__(self):
+            Counted.packings += 1
+            return int, (5,)
+
+    value = Counted()
+    value.__wrapped__ = value.__reduce__  # So that it isn't pickled to look for changes.
+    read = mtc.task(lambda: value)
+    assert mtc.gather([read.options(priority=n)() for n in range(50)]).result() == [5] * 50
+    assert Counted.packings == 1

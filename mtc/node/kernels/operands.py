@@ -216,11 +216,13 @@ class Operands:
         rows: Ints,
         part: Part,
     ) -> None:
+        alike: dict[str, Exception] = {}  # Each distinct error costs a pickled traceback.
         for slot, some in groups(slots):
             try:
                 values[rows[some]] = self._whole(source, output, ints([slot]), converter)[0]
             except (TypeError, ValueError) as error:
-                self.errors.update(dict.fromkeys((part.first_row + rows[some]).tolist(), error))
+                failed = (part.first_row + rows[some]).tolist()
+                self.errors.update(dict.fromkeys(failed, alike.setdefault(str(error), error)))
 
 
 def _first(operands: Series) -> int:
