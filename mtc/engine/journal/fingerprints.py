@@ -12,7 +12,7 @@ import sys
 import types
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -57,6 +57,9 @@ class Fingerprint(NamedTuple):
     seeded: bool  # It holds a random generator whose draws can be repeated.
 
 
+Apart: TypeAlias = dict[bytes, dict[type, Fingerprint]]  # By `Packed.classes`.
+
+
 def fingerprint(value: Any) -> bytes:
     """Sixteen bytes that change with a value, or with a function or task and all that it uses."""
     return Walk({}).result(value).digest
@@ -90,11 +93,13 @@ class Walk:
     """One pass over an object and all that it refers to.
 
     It adds each class that was pickled by value to `classes`: cloudpickle's name for the class in
-    this process, and its digest.
+    this process, and its digest. Walks that share `apart` go through the classes that were pickled
+    apart from their instances only once.
     """
 
-    def __init__(self, classes: dict[str, str]) -> None:
+    def __init__(self, classes: dict[str, str], apart: Apart | None = None) -> None:
         self._classes = classes
+        self._apart = {} if apart is None else apart
         self._files: set[Mention] = set()
         self._seeded = False
         self._in_code = 0
@@ -155,7 +160,7 @@ class Walk:
 
     def _packed(self, packed: Packed) -> list[Any]:
         try:
-            value = _load(packed, self._classes)
+            value = _load(packed, self._classes, self._kinds(packed.classes))
         except Exception:  # Only a worker can load it.
             return ["pickle", packed.data, packed.classes, *packed.buffers, *packed.attached]
         try:
@@ -163,6 +168,17 @@ class Walk:
         except Exception as error:  # Such as a structure nested hundreds deep.
             _cannot_follow(type(value).__name__, type(error).__name__)
             return ["unknown", os.urandom(16)]
+
+    def _kinds(self, pickled: bytes) -> Classes:
+        if not pickled:
+            return ()
+        if pickled not in self._apart:
+            kinds = _load(Packed(pickled), self._classes, ())
+            self._apart[pickled] = {kind: Walk(self._classes).result(kind) for kind in kinds}
+        for kind, found in self._apart[pickled].items():
+            self._seen[id(kind)] = b"#" + found.digest, kind
+            self._files |= found.files
+        return tuple(self._apart[pickled])
 
     def _code(self, value: Any) -> list[Any] | None:
         match value:
@@ -279,23 +295,16 @@ def _is_own_class(kind: type) -> bool:
     return module is None or sources.is_own_module(module)
 
 
-def _load(packed: Packed, classes: dict[str, str]) -> Any:
+def _load(packed: Packed, classes: dict[str, str], kinds: Classes) -> Any:
     loader = _Loader(
         io.BytesIO(host_bytes(packed.data).data), buffers=[b.view for b in packed.buffers]
     )
-    if packed.classes:
-        loader.kinds, loader.copies = _load_classes(packed.classes)
+    loader.kinds = kinds
     value = loader.load()
     for name, kind in loader.copies:
         if name not in classes:
             classes[name] = fingerprint(kind).hex()
     return value
-
-
-@functools.lru_cache(128)
-def _load_classes(data: bytes) -> tuple[Classes, tuple[tuple[str, type], ...]]:
-    loader = _Loader(io.BytesIO(data))
-    return loader.load(), loader.copies
 
 
 class _Loader(pickle.Unpickler):

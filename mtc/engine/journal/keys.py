@@ -17,7 +17,13 @@ import numpy as np
 import xxhash
 
 from mtc.engine.journal.files import Mention, bare_file_names, may_name_file
-from mtc.engine.journal.fingerprints import Fingerprint, Walk, dtype_name, small_array_fingerprint
+from mtc.engine.journal.fingerprints import (
+    Apart,
+    Fingerprint,
+    Walk,
+    dtype_name,
+    small_array_fingerprint,
+)
 from mtc.model.arrays import Arrays, Snapshot, Snapshots, host_bytes, raw_bytes
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.blobs import BLOB_BYTES, Blob
@@ -105,11 +111,13 @@ class Keys:
     def __init__(self) -> None:
         self.classes: dict[str, str] = {}
         self._cache: dict[Any, Any] = {}
+        self._apart: Apart = {}
 
     def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._cache:
             if len(self._cache) >= _MOST_CACHED:
                 self._cache.clear()
+                self._apart.clear()
             self._cache[key] = make()
         return self._cache[key]
 
@@ -216,7 +224,7 @@ class Keys:
         """Of the pickle alone, without what is attached to it."""
         if found := small_array_fingerprint(packed):
             return found
-        walk = Walk(self.classes)
+        walk = Walk(self.classes, self._apart)
         return self._cached(packed.digest, lambda: walk.result(packed._replace(attached=())))
 
     def _objects(self, items: Sequence[Packed], known: Known | None) -> Digests:
