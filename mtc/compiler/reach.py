@@ -73,6 +73,7 @@ def _reachable(
     kernel = [each for each in kernel if each not in useless] or kernel
     candidates = [e for e in declarations if _is_device_code(e, for_nvcc) and e not in useless]
     types = {name for each in candidates if each.kind == "type" for name in each.names}
+    types.discard("operator")  # From a class that was misread. No free operator would be kept.
     found = [_Piece(each.tokens, set()) for each in kernel]
     found += [piece for each in candidates for piece in _pieces(each, types, for_nvcc)]
     needed = list(_closure(found, roots))

@@ -109,7 +109,10 @@ CASES = {
         """
         extern "C" {
         __device__ int index(int x) { return x + 1; }
-        __global__ void select(int time, int* out) { out[threadIdx.x] = index(time); }
+        __global__ void select(int time, int* out) {
+          if (time < 0) __assert_fail("time < 0", __FILE__, __LINE__, "select");
+          out[threadIdx.x] = index(time);
+        }
         }""",
         ints([8] * 64),
         {"time": 7},

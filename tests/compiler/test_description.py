@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 from mtc.compiler import Toolchain, describe, hiprtc, nvrtc
+from mtc.compiler.declarations import split
+from mtc.compiler.reach import reachable
+from mtc.compiler.tokens import lex
 from mtc.model.errors import CompileError
 
 MISSING = Toolchain("compiler", None, None, "Install it.")
@@ -264,3 +267,13 @@ def test_a_missing_header_matters_only_if_the_kernel_may_depend_on_it():
     assert describe(source, flags=["-UUSE_DOUBLE", "-USIZE"]).parameters[0].dtype == "f4"
     with pytest.raises(CompileError, match=r"(?s)helper.*not found: tools\.h.*-I"):
         describe('#include "tools.h"\n__global__ void k() { helper(); }')
+
+
+def test_operators_are_kept_beside_a_class_whose_methods_the_parser_took_for_its_names():
+    source = """struct Misread {};
+    struct Pair { int a, b; __device__ operator int() const { return a; } };
+    __device__ int operator+(Pair x, Pair y) { return x.b + y.b; }
+    __global__ void k(int* out) { *out = Pair{1, 2} + Pair{3, 4}; }"""
+    misread, _, plus, kernel = declarations = list(split(lex(source)))
+    misread.names.append("operator")
+    assert plus in reachable(declarations, [kernel], [], [])

@@ -100,3 +100,4 @@ typedef double double_t;
 #define M_2_SQRTPI 1.1283791670955126
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
+#define __assert_fail(text, file, line, function) assert(!"__assert_fail was called")
