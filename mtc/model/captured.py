@@ -97,8 +97,8 @@ class Captured:
             self._names.append((members, name, member))
             if name == "_field_defaults" and type(member) is dict:
                 parts += member.values()
-            elif not (isinstance(member, dict | list) and name[:1] == name[-1:] == "_"):
-                parts.append(member)  # But not tables such as `__annotations__` or `_member_map_`.
+            elif not _is_bookkeeping(name, member):
+                parts.append(member)
         for part in (*parts, *(kind if issubclass(kind, enum.Enum) else ())):
             self._visit(part, home)
 
@@ -160,6 +160,12 @@ def _fixed_parts(value: Any) -> Iterable[Any] | None:
     if isinstance(value, enum.Enum):
         return type(value), value.value
     return (value.__wrapped__,) if hasattr(type(value), "cache_info") else None
+
+
+def _is_bookkeeping(name: str, member: Any) -> bool:
+    """Annotations, and tables such as an enum's `_member_map_`."""
+    is_table = isinstance(member, dict | list) and name[:1] == name[-1:] == "_"
+    return is_table or name.startswith("__annotate")
 
 
 def _is_opaque(value: Any) -> bool:

@@ -29,7 +29,10 @@ _MOST_SPARES = 256
 _MOST_TRIES = 8
 _WRITE_BYTES = 1 << 18
 
-_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_library = ctypes.CDLL(None, use_errno=True)
+_memfd_create = getattr(_library, "memfd_create", None)  # Conda's Python lacks it in `os`.
+_CLOSE_ON_EXEC = 1
+_mprotect = _library.mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -37,14 +40,21 @@ _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 def can_map() -> bool:
     # A mapping costs up to three descriptors, and most of them belong to the user's script.
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _MOST_MAPPINGS)
-    return hasattr(os, "memfd_create") and len(_mappings) + len(spares) < most
+    return _memfd_create is not None and len(_mappings) + len(spares) < most
 
 
 def anonymous_file() -> IO[bytes]:
     """An empty file with no name, in memory where the system has such files."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("mtc"), "r+b", 0)
-    return tempfile.TemporaryFile(buffering=0)
+    if _memfd_create is None:
+        return tempfile.TemporaryFile(buffering=0)
+    return open(_file_in_memory(), "r+b", 0)
+
+
+def _file_in_memory() -> int:
+    assert _memfd_create is not None
+    if (descriptor := _memfd_create(b"mtc", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return int(descriptor)
 
 
 def is_mapping(buffer: Any) -> bool:
@@ -85,7 +95,7 @@ class Lease(_File):
 
 class _Segment(_File):
     def __init__(self) -> None:
-        super().__init__(os.memfd_create("mtc"))
+        super().__init__(_file_in_memory())
         self.nbytes = 0
         self._mapping: mmap.mmap | None = None
 

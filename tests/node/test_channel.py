@@ -13,7 +13,7 @@ from mtc.node.channel import Channel
 @pytest.fixture(params=["in memory", "on disk"])
 def ends(request, monkeypatch):
     if request.param == "on disk":
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.setattr("mtc.model.segments._memfd_create", None)
     near, far = Channel.pair()
     with contextlib.closing(near), contextlib.closing(far):
         yield near, far
