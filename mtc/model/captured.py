@@ -164,7 +164,7 @@ def _fixed_parts(value: Any) -> Iterable[Any] | None:
 
 def _is_bookkeeping(name: str, member: Any) -> bool:
     """Annotations, and tables such as an enum's `_member_map_`."""
-    is_table = isinstance(member, dict | list) and name[:1] == name[-1:] == "_"
+    is_table = isinstance(member, dict | list | types.CellType) and name[:1] == name[-1:] == "_"
     return is_table or name.startswith("__annotate")
 
 

@@ -271,7 +271,7 @@ def test_a_missing_header_matters_only_if_the_kernel_may_depend_on_it():
 
 def test_operators_are_kept_beside_a_class_whose_methods_the_parser_took_for_its_names():
     source = """struct Misread {};
-    struct Pair { int a, b; __device__ operator int() const { return a; } };
+    struct Pair { int a, b; };
     __device__ int operator+(Pair x, Pair y) { return x.b + y.b; }
     __global__ void k(int* out) { *out = Pair{1, 2} + Pair{3, 4}; }"""
     misread, _, plus, kernel = declarations = list(split(lex(source)))
