@@ -4,6 +4,7 @@ With a GPU the baseline is a plain CuPy loop. Without one it is the same call th
 ProcessPoolExecutor, with empty functions: a bound that Parsl and Dask stay far below.
 """
 
+import dataclasses
 import functools
 from concurrent.futures import ProcessPoolExecutor
 
@@ -11,6 +12,7 @@ import numpy as np
 
 import mtc
 from tests.benchmarks import workloads
+from tests.benchmarks.functions import Point, moved
 from tests.benchmarks.harness import Row, agree, has_gpu, rate, timed
 from tests.benchmarks.startup import seconds_and_megabytes
 
@@ -196,15 +198,43 @@ def full_gpu(steps=100_000, blocks=50_000):
     yield Row("One kernel that fills the GPU, verify=False", ours, CALLS, "CuPy", theirs, 0.9)
 
 
-def waiting(count=1000):
+def round_trip(kind, task, count=1000):
+    seconds, results = timed(lambda: [task(x).result() for x in range(count)])
+    assert results == list(range(1, 2 * count, 2))
+    return Row(f"The round trip of {kind}", 1e6 * seconds / count, "us", at_most=400)
+
+
+def waiting():
     tiny, total = mtc.kernel(workloads.TINY, block=1, out={"y": ()}), mtc.task(np.sum)
-    for kind, task in (("kernel", tiny), ("Python", mtc.task(workloads.tiny))):
-        seconds, results = timed(lambda task=task: [task(x).result() for x in range(count)])
-        assert results == list(range(1, 2 * count, 2))
-        yield Row(f"One {kind} call's round trip", 1e6 * seconds / count, "us", at_most=400)
+    yield round_trip("a Python call", mtc.task(workloads.tiny))
+    yield round_trip("a verified kernel", tiny)
+    yield round_trip("a kernel, verify=False", tiny.options(verify=False))
     seconds, result = timed(lambda: total(mtc.gather([tiny(x) for x in range(100_000)])).result())
     assert result == 100_000**2
     yield Row("A fan-in of 100,000", 100_000 / seconds, CALLS)
+
+
+def script_classes(count=10_000):
+    with ProcessPoolExecutor() as pool:
+        theirs, expected = rate(count, lambda: list(pool.map(moved, map(Point, range(count)))))
+
+    @dataclasses.dataclass  # Workers can't import it, as they can't a script's.
+    class Local:
+        x: int
+
+    task = mtc.task(lambda point: Local(point.x + 1))
+    ours, results = rate(count, lambda: task.map(map(Local, range(count))).result())
+    agree([point.x for point in results], [point.x for point in expected])
+    work = "A dataclass of the script's as argument and result"
+    return Row(work, ours, CALLS, "ProcessPoolExecutor.map", theirs, 2)
+
+
+def every_call_overruns(count=100_000):
+    source = "__global__ void overrun(int x, int* y) { y[1] = x; }"
+    overrun = mtc.kernel(source, block=1, out={"y": 1})
+    seconds, errors = timed(lambda: overrun.map(range(count)).exceptions())
+    assert len(errors) == count
+    return Row(f"Failing {count:,} calls that each write out of bounds", seconds, "s")
 
 
 def growth():
@@ -224,4 +254,6 @@ def rows():
         yield from large_calls()
         yield from full_gpu() if has_gpu() else ()
         yield from waiting()
+        yield script_classes()
+        yield every_call_overruns()
     yield from growth()

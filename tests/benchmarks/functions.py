@@ -1,5 +1,6 @@
 """Functions for the benchmarks, in a module that is quick for any library's workers to import."""
 
+import dataclasses
 import time
 
 MODULUS = 1_000_003
@@ -28,3 +29,12 @@ def spin(seconds):
 def bump_first(array):
     array[0] += 1
     return array
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+def moved(point):
+    return Point(point.x + 1)
