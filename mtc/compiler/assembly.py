@@ -109,7 +109,9 @@ def _statement(opcode: str, written: str = "") -> str:
         if match := re.fullmatch(pattern, opcode):
             function = f"{match[1]}_" if pattern in _COMPUTED else f"cvt_<mtc_ptx::{match[1]}>"
             arguments = [f"{_value(each)}.as<mtc_ptx::{match[2]}>()" for each in operands[1:]]
-            return f"{_value(operands[0])} = mtc_ptx::{function}({', '.join(arguments)});"
+            flush = "mtc_ptx::ftz" if ".ftz" in opcode else ""
+            passed = ", ".join(f"{flush}({argument})" for argument in arguments)
+            return f"{_value(operands[0])} = {flush}(mtc_ptx::{function}({passed}));"
     raise _Unknown
 
 

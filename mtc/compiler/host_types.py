@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,12 @@ _HOST_TYPE = re.compile(
 def with_host_types_hidden(declarations: list[Declaration]) -> list[Declaration]:
     """Give such members, and such typedefs, a type with which device code can do nothing."""
     declared = {name for each in declarations for name in each.names}
+    declared |= {  # Nested classes, and the parameters of templates.
+        name.text
+        for each in declarations
+        for word, name in itertools.pairwise(each.tokens)
+        if word.text in ("class", "struct", "typename") and not _HOST_TYPE.fullmatch(name.text)
+    }
     usings = {spell(each.tokens) for each in declarations if each.tokens[0].text == "using"}
 
     def is_host_type(name: str) -> bool:

@@ -656,6 +656,31 @@ CASES = {
         __global__ void twice(int* out) { out[threadIdx.x] = twice(threadIdx.x); }""",
         ints(2 * T),
     ),
+    "subnormal numbers and NaN in conversions": Case(
+        r"""
+        __global__ void k(float tiny, double nan, int* out) {
+          float root, power;
+          asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(tiny));
+          asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(tiny - 140));
+          out[0] = root == INFINITY;
+          out[1] = __float_as_int(power);
+          asm("cvt.rni.s32.f64 %0, %1;" : "=r"(out[2]) : "d"(nan));
+          out[3] = __double2int_rn(nan);
+          out[4] = __float2int_rn(nan);
+        }""",
+        ints([1, 0, -(2**31), -(2**31), 0]),
+        {"tiny": 1e-40, "nan": np.nan},
+    ),
+    "types of its own that are named like the host's": Case(
+        """
+        using namespace std;
+        template <class function> struct Holder { function held; };
+        struct Outer { struct stack { int depth; }; stack own; };
+        __global__ void k(int* out) {
+          out[threadIdx.x] = Holder<int>{2}.held + Outer{{3}}.own.depth;
+        }""",
+        ints([5] * 64),
+    ),
     "simple inline PTX": Case(
         r"""
         __device__ int twice(int x) { return 2 * x; }

@@ -11,9 +11,9 @@ template <class To, class From> inline To bits_as(From from) {
 }
 
 // A GPU's conversions saturate.
-template <class To> inline To saturated(double x) {
+template <class To, class From> inline To saturated(From x) {
   constexpr To lowest = To(-1) < 0 ? To(1ULL << (8 * sizeof(To) - 1)) : 0, highest = ~lowest;
-  if (x != x) return sizeof(To) == 8 ? To(1ULL << 63) : 0;
+  if (x != x) return sizeof(To) == 8 || sizeof(From) == 8 ? To(1ULL << (8 * sizeof(To) - 1)) : 0;
   return x <= (double)lowest ? lowest : x >= (double)highest ? highest : (To)x;
 }
 
@@ -69,10 +69,10 @@ template <Rounding mode, class T> inline T multiply_add(T x, T y, T z) {
   MTC_BUILTIN T __##letter##rcp_##mode(T x) { return mtc::quotient<mtc::mode>(T(1), x); }   \
   MTC_BUILTIN T __##letter##sqrt_##mode(T x) { return mtc::root<mtc::mode>(x); }
 
-#define MTC_ROUNDED_CONVERSIONS(name, I, mode, to_whole)                                        \
-  MTC_BUILTIN I __float2##name##_##mode(float x) { return mtc::saturated<I>(to_whole(x)); }     \
-  MTC_BUILTIN I __double2##name##_##mode(double x) { return mtc::saturated<I>(to_whole(x)); }   \
-  MTC_BUILTIN float __##name##2float_##mode(I x) { return mtc::narrowed<mtc::mode, float>(x); } \
+#define MTC_ROUNDED_CONVERSIONS(name, I, mode, to_whole)                                           \
+  MTC_BUILTIN I __float2##name##_##mode(float x) { return mtc::saturated<I, float>(to_whole(x)); } \
+  MTC_BUILTIN I __double2##name##_##mode(double x) { return mtc::saturated<I>(to_whole(x)); }      \
+  MTC_BUILTIN float __##name##2float_##mode(I x) { return mtc::narrowed<mtc::mode, float>(x); }    \
   MTC_BUILTIN double __##name##2double_##mode(I x) { return mtc::narrowed<mtc::mode, double>(x); }
 
 #define MTC_ROUNDED(mode, to_whole)                                                                \

@@ -80,7 +80,8 @@ template <class... R> void pack(u64 width, Register& whole, R... parts) {
 
 template <class T> T mov_(T x) { return x; }
 template <class T> T not_(T x) { return ~x; }
-template <class To> To cvt_(double x) { return saturated<To>(::rint(x)); }
+template <class To> To cvt_(float x) { return saturated<To>(::rintf(x)); }
+template <class To, class From> To cvt_(From x) { return saturated<To>(::rint(double(x))); }
 
 // Unlike __byte_perm, it spreads a byte's sign where the selector's fourth bit is set.
 inline u32 prmt_(u32 low, u32 high, u32 selector) {
@@ -98,6 +99,9 @@ inline u32 lop3_(u32 a, u32 b, u32 c, u32 table) {
   }
   return word;
 }
+
+// For instructions with .ftz, which take subnormal numbers for zeros.
+inline float ftz(float x) { return ::fabsf(x) < 0x1p-126f ? ::copysignf(0, x) : x; }
 
 inline float ex2_(float x) { return ::exp2f(x); }
 inline float lg2_(float x) { return ::log2f(x); }
