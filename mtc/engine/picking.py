@@ -10,7 +10,7 @@ import numpy as np
 
 from mtc.model.arrays import Arrays, is_numeric
 from mtc.model.batch import Batch
-from mtc.model.indexing import Ints, groups, ints
+from mtc.model.indexing import groups, ints
 from mtc.model.packing import pack, unpack
 from mtc.model.values import (
     OUTPUT_BITS,
@@ -53,8 +53,7 @@ def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> No
     """The task's code is the length that the values must have, or None."""
     refs, keys = batch.columns[0].refs, batch.columns[1].items(len(batch))
     assert refs is not None
-    done: list[Ints] = []
-    items: list[Any] = []
+    items: dict[int, Any] = {}
     for ref, rows in groups(refs):
         ids, length = batch.ids[rows], batch.task.code
         try:
@@ -63,13 +62,17 @@ def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> No
                 raise ValueError(f"rows({length}) was asked of a value with {len(value)} rows")
             if length is not None and is_numeric(value):
                 outcome.values.append((ids, _as_rows(value[ints(take(keys, rows))])))
-            else:
-                items += [pack(_item(value, unpack(key))) for key in take(keys, rows)]
-                done.append(ids)
+                continue
         except Exception as error:
             outcome.errors.update(dict.fromkeys(ids.tolist(), Failure(error)))
-    if done:
-        outcome.values.append((np.concatenate(done), Objects(items)))
+            continue
+        for call, key in zip(ids.tolist(), take(keys, rows), strict=True):
+            try:
+                items[call] = pack(_item(value, unpack(key)))
+            except Exception as error:
+                outcome.errors[call] = Failure(error)
+    if items:
+        outcome.values.append((ints(list(items)), Objects(list(items.values()))))
 
 
 def pick_now(store: Store, batch: Batch) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import collections
 import dis
@@ -10,7 +11,7 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ _UNSET = object()
 _HEAP_TYPE = 1 << 9
 _FIXED = (
     types.ModuleType,
-    types.BuiltinFunctionType,
     np.ufunc,
     types.MemberDescriptorType,
     types.GetSetDescriptorType,
@@ -31,7 +31,13 @@ _FIXED = (
     type(collections.namedtuple("Any", "field").field),  # type: ignore[attr-defined]
 )
 # What these make for a class is their own bookkeeping.
-_CLASS_MAKERS = ("dataclasses", "reprlib", "typing", "_abc")
+_CLASS_MAKERS = ("dataclasses", "reprlib", "typing")
+_BOOKKEEPING = frozenset(
+    {"__annotations__", "__annotations_cache__", "__annotate_func__", "__classdictcell__"}
+    | {"__dataclass_fields__", "__slots__", "__slotnames__", "_field_defaults", "_abc_impl"}
+    | {"_member_map_", "_member_names_", "_value2member_map_", "_hashable_values_"}
+    | {"_unhashable_values_", "_unhashable_values_map_"}
+)
 
 
 @functools.lru_cache(4096)
@@ -63,16 +69,16 @@ class Captured:
         self._names: list[tuple[Mapping[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._sizes: list[tuple[Mapping[str, Any], int]] = []  # Classes may gain members.
+        self._facts: list[Callable[[], bool]] = []  # Whatever else must stay true.
         self._has_opaque = False
-        self._seen: set[int] = set()
-        self._own_modules = {"__main__"}
+        self._seen: dict[int, Any] = {}  # With the objects, so that no other takes an id.
         for root in roots:
             self._visit(root, getattr(root, "__globals__", None))
 
     def _visit(self, value: Any, home: dict[str, Any] | None) -> None:
         if id(value) in self._seen or type(value) in ATOMS or value is _UNSET:
             return
-        self._seen.add(id(value))
+        self._seen[id(value)] = value
         if isinstance(value, types.FunctionType):
             self._visit_function(value, home)
         elif isinstance(value, type):
@@ -89,34 +95,44 @@ class Captured:
     def _visit_class(self, kind: type, home: dict[str, Any] | None) -> None:
         if not goes_by_value(kind):
             return
-        members = vars(kind)
-        self._own_modules.add(kind.__module__)
-        self._sizes.append((members, len(members)))
-        parts = [type(kind), *kind.__bases__]
-        for name, member in members.items():
-            self._names.append((members, name, member))
-            if name == "_field_defaults" and type(member) is dict:
-                parts += member.values()
-            elif not _is_bookkeeping(name, member):
-                parts.append(member)
-        for part in (*parts, *(kind if issubclass(kind, enum.Enum) else ())):
+        self._visit_members(vars(kind), home)
+        if isinstance(kind, abc.ABCMeta):  # The token changes when any class is registered.
+            token = abc.get_cache_token()
+            self._facts.append(lambda: abc.get_cache_token() == token)
+        for part in (type(kind), *kind.__bases__, *(kind if issubclass(kind, enum.Enum) else ())):
             self._visit(part, home)
+
+    def _visit_members(self, members: Mapping[str, Any], home: dict[str, Any] | None) -> None:
+        self._sizes.append((members, len(members)))
+        for name, member in list(members.items()):
+            self._names.append((members, name, member))
+            if name in _BOOKKEEPING:
+                continue
+            is_data = not callable(member) and type(member) not in ATOMS
+            if name.startswith("__") and is_data and _fixed_parts(member) is None:
+                self._has_opaque = (
+                    True  # Such as pydantic's tables: too large for a look each time.
+                )
+            else:
+                self._visit(member, home)
 
     def _visit_function(self, function: types.FunctionType, home: dict[str, Any] | None) -> None:
         scope = function.__globals__
         if os.path.basename(function.__code__.co_filename).removesuffix(".py") in _CLASS_MAKERS:
             self._visit(getattr(function, "__wrapped__", None), home)
             return
-        if scope is home or function.__module__ in self._own_modules:
-            for name in sorted(global_names(function.__code__)):
-                value = scope.get(name, _UNSET)
-                if value is not _UNSET or not hasattr(builtins, name):
-                    self._names.append((scope, name, value))
-                    self._visit(value, home)
-        elif "<locals>" not in function.__qualname__:
+        if scope is not home and not goes_by_value(function):
             return  # A library's: workers import it.
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            self._visit(default, home)
+        for name in sorted(global_names(function.__code__)):
+            value = scope.get(name, _UNSET)
+            if value is not _UNSET or not hasattr(builtins, name):
+                self._names.append((scope, name, value))
+                self._visit(value, home)
+        for members in filter(None, (vars(function), function.__kwdefaults__)):
+            self._visit_members(members, home)
+        if defaults := function.__defaults__:
+            self._facts.append(lambda: function.__defaults__ is defaults)
+            self._visit(defaults, home)
         for cell in function.__closure__ or ():
             self._cells.append((cell, _contents(cell)))
             self._visit(_contents(cell), home)
@@ -137,6 +153,9 @@ class Captured:
         for members, size in self._sizes:
             if len(members) != size:
                 return True
+        for holds in self._facts:
+            if not holds():
+                return True
         for cell, old in self._cells:  # noqa: SIM110
             if _contents(cell) is not old:
                 return True
@@ -149,6 +168,8 @@ def _fixed_parts(value: Any) -> Iterable[Any] | None:
         return ()
     if type(value) in (tuple, frozenset):
         return () if ATOMS.issuperset(map(type, value)) else value
+    if isinstance(value, types.BuiltinFunctionType):  # Such as `table.get`.
+        return (value.__self__,)
     if isinstance(value, functools.partial):
         return value.func, *value.args, *value.keywords.values()
     if isinstance(value, functools.cached_property):
@@ -160,12 +181,6 @@ def _fixed_parts(value: Any) -> Iterable[Any] | None:
     if isinstance(value, enum.Enum):
         return type(value), value.value
     return (value.__wrapped__,) if hasattr(type(value), "cache_info") else None
-
-
-def _is_bookkeeping(name: str, member: Any) -> bool:
-    """Annotations, and tables such as an enum's `_member_map_`."""
-    is_table = isinstance(member, dict | list | types.CellType) and name[:1] == name[-1:] == "_"
-    return is_table or name.startswith("__annotate")
 
 
 def _is_opaque(value: Any) -> bool:

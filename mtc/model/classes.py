@@ -7,6 +7,7 @@ only when it has changed.
 
 from __future__ import annotations
 
+import enum
 import functools
 import io
 import pickle
@@ -29,10 +30,15 @@ _own: weakref.WeakSet[type] = weakref.WeakSet()
 _rebuilt: weakref.WeakKeyDictionary[type, set[str]] = weakref.WeakKeyDictionary()
 
 
-def note_leaving(kind: type) -> None:
-    """A class that this process made is never overwritten by a copy that comes back."""
-    if kind not in _rebuilt:
+def leaving(kind: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Mends cloudpickle's reduction of a class."""
+    if kind not in _rebuilt:  # Then no copy that comes back may overwrite it.
         _own.add(kind)
+    _, arguments, (members, _), *_ = reduction
+    members.pop("__slotnames__", None)  # Pickle's own note, which only one replica may have.
+    if (slots := vars(kind).get("__slots__")) and not issubclass(kind, enum.Enum):
+        arguments[3]["__slots__"] = slots  # Or its copy would have a `__dict__`.
+    return reduction
 
 
 class ClassStates:
@@ -115,6 +121,7 @@ _unpickled: UntilRebound[Classes] = UntilRebound()
 
 
 def unpickled(data: bytes, states: ClassStates | None) -> Classes:
+    """To fill `states`, they must really be unpickled."""
     key = data, _prevailing.states
     if states or (kinds := _unpickled.get(key)) is None:
         unpickler = Unpickler(io.BytesIO(data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import marshal
@@ -22,7 +23,7 @@ from mtc.model.captured import Captured, goes_by_value
 from mtc.model.copying import same_bytes
 from mtc.model.generators import Travelled, is_generator, travels
 
-_MOST_CLASSES_APART = 16  # In one value.
+_MOST_CLASSES_APART = 4  # In one value. More come in too many combinations to remember.
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
 
@@ -85,7 +86,8 @@ def _attached(number: int) -> Any:
     return _unpacking.attached[number]
 
 
-def _class(number: int) -> type:
+def _class(number: int, name: str) -> type:
+    """The name is for checksums, which leave out the classes' own pickle."""
     return _unpacking.classes[number]
 
 
@@ -117,8 +119,7 @@ class _Packer(cloudpickle.Pickler):
     ) -> None:
         """With `apart`, classes that go by value are numbered and pickled apart, if they can be."""
         self.classes: list[type] = []  # Those that it met.
-        self.pickled_classes = b""
-        self._apart = apart
+        self.apart = apart
         self.file = io.BytesIO()
         self.buffers: list[Blob] = []
         self.attached: list[Any] = []
@@ -154,27 +155,34 @@ class _Packer(cloudpickle.Pickler):
             bare = marshal.dumps(value.replace(co_consts=()), _REPEATABLE_MARSHAL)
             return _code, (bare, value.co_consts)
         if is_generator(value):
-            self._keep_together()  # Now, or a second try would count as its second journey.
+            self._give_up_apart()  # Now, or a second try would count as its second journey.
             first_run, again = travels.note(value)
             self.reseed |= again or self._shared
             return _generator, (cloudpickle.dumps(value), first_run)
         if isinstance(value, FunctionType) and goes_by_value(value):
-            self._keep_together()  # It may share globals with the methods of a class.
+            self._give_up_apart()  # It may share globals with the methods of a class.
         elif isinstance(value, type) and goes_by_value(value):
-            self.classes.append(value)
-            if self._apart and (pickled := _pickled_apart(tuple(self.classes))):
-                self.pickled_classes = pickled
-                return _class, (len(self.classes) - 1,)
-            self._keep_together()
-            classes.note_leaving(value)
+            return self._reduce_class(value)
         elif hasattr(type(value), "cache_info") and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
-    def _keep_together(self) -> None:
-        if self.pickled_classes:
+    def _reduce_class(self, kind: type) -> Any:
+        # A look at the first spares most values that can't keep theirs apart a second try.
+        if self.apart and not self.classes and _pickled_apart((kind,)) is None:
+            self._give_up_apart()
+        if len(self.classes) == _MOST_CLASSES_APART:
+            self._give_up_apart()
+        self.classes.append(kind)
+        if self.apart:
+            return _class, (len(self.classes) - 1, kind.__name__)
+        return classes.leaving(kind, super().reducer_override(kind))
+
+    def _give_up_apart(self) -> None:
+        """If it has numbered a class already, the value must be pickled anew."""
+        if self.apart and self.classes:
             raise _Entangled
-        self._apart = False
+        self.apart = False
 
 
 def _is_plain(value: Any) -> bool:
@@ -195,7 +203,7 @@ def _pickled_apart(kinds: classes.Classes) -> bytes | None:
     """None if they use an object that can change in place, since an instance may share it."""
     if pickled := _pickled.get(kinds):
         return pickled
-    if len(kinds) > _MOST_CLASSES_APART or not Captured(kinds).only_rebinds:
+    if not Captured(kinds).only_rebinds:
         return None
     packer = _Packer(None, None, shared=True, apart=False)
     try:
@@ -203,8 +211,22 @@ def _pickled_apart(kinds: classes.Classes) -> bytes | None:
     except Exception:  # Together with the value it may do, or else give its error.
         return None
     pickled = packer.file.getvalue()
-    is_small = len(pickled) < BLOB_BYTES and not packer.buffers
+    is_small = len(pickled) < BLOB_BYTES and not packer.buffers and not packer.reseed
     return pickled if is_small and _pickled.keep(kinds, pickled, packer.classes) else None
+
+
+def _dump(
+    value: Any, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool
+) -> tuple[_Packer, bytes]:
+    """Also gives the pickle of the value's classes, if they could be kept apart."""
+    with contextlib.suppress(_Entangled):
+        (packer := _Packer(attach, earlier, shared, apart=True)).dump(value)
+        if not (packer.apart and packer.classes):
+            return packer, b""
+        if its_classes := _pickled_apart(tuple(packer.classes)):
+            return packer, its_classes
+    (packer := _Packer(attach, earlier, shared, apart=False)).dump(value)
+    return packer, b""
 
 
 def pack(
@@ -224,10 +246,7 @@ def pack(
     if _is_plain(value) and len(plain := pickle.dumps(value, 5)) < BLOB_BYTES:
         packed = Packed(plain, is_array=type(value) is np.ndarray)
         return earlier if packed == earlier else packed
-    try:
-        (packer := _Packer(attach, earlier, shared, apart=True)).dump(value)
-    except _Entangled:
-        (packer := _Packer(attach, earlier, shared, apart=False)).dump(value)
+    packer, its_classes = _dump(value, attach, earlier, shared)
     pickled = packer.file.getvalue()
     data: bytes | Blob = pickled
     if len(data) >= BLOB_BYTES:
@@ -240,7 +259,7 @@ def pack(
         tuple(packer.attached),
         packer.reseed,
         type(value) is np.ndarray,
-        packer.pickled_classes,
+        its_classes,
     )
     return earlier if not packed.attached and packed == earlier else packed
 

@@ -60,6 +60,7 @@ class Channel:
     def send(self, message: Any) -> None:
         """If the other end has closed, nothing happens: that is learnt by other means."""
         self.tidy()
+        assert len(self._unread) < _COUNTS // 2, "a worker holds only a few orders"
         (head, *large), lent = encode(message)
         start, sizes = self._end, array.array("q", [len(head), *map(len, large)])
         for frame in (sizes.tobytes() + head, *large):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,7 @@ from mtc.model.packing import Packed, unpack
 @dataclass
 class Context:
     in_worker: bool = False
+    forked: bool = False  # This is a task's child process, and no worker.
     arrays: ModuleType = np
     replica: int = 0  # Of the running call.
     gpus: str | None = None  # CUDA_VISIBLE_DEVICES for the running command.
@@ -21,6 +24,14 @@ class Context:
 
 
 context = Context()
+
+
+def end_forked_child(error: BaseException | None = None) -> None:
+    """One that leaves its task, rather than end itself, must not go on as a second worker."""
+    if context.forked:
+        code = error.code if isinstance(error, SystemExit) else error
+        sys.stdout.flush()
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def array_module() -> ModuleType:

@@ -20,7 +20,7 @@ def checksum(packed: Any) -> int:
     if type(packed) is not Packed:
         return xxhash.xxh3_64_intdigest(pickle.dumps(packed, 5))
     digest = xxhash.xxh3_64()
-    for data in (packed.data, *packed.buffers, packed.classes):
+    for data in (packed.data, *packed.buffers):
         digest.update(host_bytes(data).data)
     return digest.intdigest()
 

@@ -26,7 +26,7 @@ from mtc.model.values import OUTPUT_BITS, OUTPUT_MASK, Failure, Values, size_of
 from mtc.node import fingerprints
 from mtc.node.arguments import cells_of, split_keywords, thaw
 from mtc.node.code import Callee
-from mtc.node.context import context
+from mtc.node.context import context, end_forked_child
 from mtc.node.handover import Unfrozen, has_memory_to_itself, sole_consumers
 from mtc.node.job import Job, failure_of
 from mtc.node.legs import Leg, Part
@@ -102,6 +102,7 @@ class FunctionRun:
                 self._sprint()
             else:
                 self._loop(calls)
+        end_forked_child()
         job.progress.call = NO_CALL
         with job.lock:
             job.interrupt = None
@@ -152,6 +153,7 @@ class FunctionRun:
                 keep(self._failure(error))
 
     def _failure(self, error: BaseException) -> Failure:
+        end_forked_child(error)
         traceback = error.__traceback__
         while traceback and traceback.tb_next and traceback.tb_frame.f_globals is globals():
             traceback = traceback.tb_next

@@ -144,6 +144,7 @@ def main() -> None:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
     context.in_worker = True
+    os.register_at_fork(after_in_child=lambda: setattr(context, "forked", True))
     try:
         progress = Progress(setup["progress"])
         os.close(setup["progress"])

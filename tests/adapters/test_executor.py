@@ -197,10 +197,14 @@ def test_shutdown_waits_for_calls_maps_and_callbacks(cpu_engine, tmp_path):
 
 def test_shutdown_cancels_its_own_waiting_calls_only(cpu_engine, executor, gate):
     running = gate.block_both_workers(executor)
-    waiting = [executor.submit(gate.hold) for _ in range(50)]
-    rows, other = executor.map(gate.hold, range(50)), cpu_engine.executor().submit(abs, -1)
+
+    def never_timed(_):  # So none is sent to wait behind a running call.
+        pass
+
+    waiting = [executor.submit(never_timed, row) for row in range(50)]
+    rows, other = executor.map(never_timed, range(50)), cpu_engine.executor().submit(abs, -1)
     executor.shutdown(wait=False, cancel_futures=True)
-    assert sum(future.cancelled() for future in waiting) >= 48  # A worker may hold one more.
+    assert all(future.cancelled() for future in waiting)
     gate.open()
     assert [future.result() for future in (*running, other)] == [None, None, 1]
     with pytest.raises(standard.CancelledError):

@@ -183,7 +183,7 @@ def test_higher_priority_goes_first(gate):
 def test_items_of_many_futures_are_picked_together(cpu_engine):
     pair = mtc.task(lambda x: (x, {"negated": [-x]}))
     firsts, seconds = zip(*((f[0], f[1]["negated"][0]) for f in map(pair, range(500))), strict=True)
-    wrong = pair(1)[2]
+    right, wrong = map(pair(1).__getitem__, (0, 2))
     assert mtc.gather(firsts).result() == list(range(500))
     assert mtc.gather(seconds).result() == [-x for x in range(500)]
-    assert isinstance(wrong.exception(), IndexError)
+    assert (right.result(), type(wrong.exception())) == (1, IndexError)

@@ -1,7 +1,9 @@
 """Instances of classes that workers can't import, as arguments and results."""
 
+import abc
 import dataclasses
 import enum
+import random
 import typing
 
 import pytest
@@ -99,6 +101,78 @@ def test_a_change_in_place_to_what_a_class_uses_is_seen(cpu_engine):
     options["gain"] = 3
     futures.append(read(Model()))
     assert mtc.gather(futures).result() == [1, 2, 2, 6]
+
+
+def test_roundabout_changes_to_what_a_class_uses_are_seen(cpu_engine):
+    def rate():
+        return rate.value
+
+    class ByAlias:
+        def go(self):
+            return look_up("k")
+
+    class ByAttribute:
+        def go(self):
+            return rate()
+
+    class ByDefault:
+        def go(self, k=1):
+            return k
+
+    class ByTable:
+        __config__: typing.ClassVar = {"k": 1}
+
+        def go(self):
+            return self.__config__["k"]
+
+    class ByRegistry(abc.ABC):  # noqa: B024
+        def go(self):
+            return 1 + isinstance(3, ByRegistry)
+
+    table, go = {"k": 1}, mtc.task(lambda each: each.go())
+    look_up, rate.value = table.get, 1
+    kinds = ByAlias, ByAttribute, ByDefault, ByTable, ByRegistry
+    for _ in range(2):
+        assert go.map([kind() for kind in kinds]).result() == [1] * 5
+    table["k"] = rate.value = ByTable.__config__["k"] = 2
+    ByDefault.go.__defaults__ = (2,)
+    ByRegistry.register(int)
+    assert go.map([kind() for kind in kinds]).result() == [2] * 5
+
+
+def test_a_method_that_draws_from_a_generator_never_repeats_a_draw(cpu_engine):
+    draw = random.Random(0).random
+
+    class Walker:
+        def step(self):
+            return draw()
+
+    assert len(set(mtc.task(lambda w: w.step()).map([Walker()] * 100).result())) == 100
+
+
+def test_instances_with_slots_come_back(cpu_engine):
+    @dataclasses.dataclass(slots=True)
+    class Point:
+        x: int = 0
+
+    assert mtc.task(lambda point: Point(point.x + 1))(Point(1)).result() == Point(2)
+
+
+def test_a_classs_pickle_does_not_depend_on_what_was_pickled_before():
+    class Inner:
+        pass
+
+    class Outer:
+        inner = Inner
+
+    before = pack(Outer())
+    pack(Inner())
+    assert pack(Outer()) == before
+
+
+def test_a_value_may_hold_many_classes(cpu_engine):
+    value = [dataclasses.make_dataclass(f"Node{n}", ["x"])(n) for n in range(12)]
+    assert same(value).result() == value
 
 
 def test_a_calls_changes_to_its_arguments_class_reach_no_other_call(cpu_engine):

@@ -355,3 +355,15 @@ def test_a_task_is_packed_once_whatever_its_options():
     read = mtc.task(lambda: value)
     assert mtc.gather([read.options(priority=n)() for n in range(50)]).result() == [5] * 50
     assert Counted.packings == 1
+
+
+@pytest.mark.parametrize("exits", [True, False])
+def test_a_forked_child_never_answers_for_its_task(exits):
+    def forking():
+        if child := os.fork():
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if exits:
+            raise SystemExit(3)
+        return "the child"
+
+    assert mtc.task(forking)().result() == 3 * exits

@@ -318,7 +318,7 @@ class _Loader(pickle.Unpickler):
         if found is packing._attached:
             return lambda number: ("attached", number)
         if found is packing._class:
-            return self.kinds.__getitem__
+            return lambda number, _: self.kinds[number]
         if found is built_once:
             return lambda _, recipe: ("per_worker", recipe)
         if found is cloudpickle._make_skeleton_class or found is cloudpickle._make_skeleton_enum:

@@ -158,6 +158,7 @@ def _as_descr(described: Any) -> Any:
 def _packed(items: list[Any], parts: list[Array]) -> Iterator[Any]:
     for item in items:
         if type(item) is tuple:
+            # The pickle of its classes comes first, if they were kept apart.
             fields: Any = item if type(item[0]) is bytes else (b"", *item)
             classes, is_array, data, *buffers = fields
             data = data if type(data) is bytes else Blob.of(parts[data])
