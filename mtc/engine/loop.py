@@ -29,6 +29,7 @@ from mtc.model.indexing import Ints, Rows
 from mtc.model.messages import DRIVER, JOURNAL, Order, Printed, Unusable
 from mtc.model.records import BundleRecord
 from mtc.model.segments import spares
+from mtc.node.discovery import usable_cores
 from mtc.node.lingering import Lingering
 from mtc.node.pool import Pool
 from mtc.scheduler.events import Abort, Cancel, Dropped, Event, Instructions, Settings, Submitted
@@ -71,7 +72,7 @@ class Loop:
         self._sources = selectors.DefaultSelector()
         for source in (self._wake_read, pool):
             self._sources.register(source, selectors.EVENT_READ)
-        self._lingering = Lingering()
+        self._lingering = Lingering(usable_cores())
         self._last_growth = 0, 0.0
         self._next_expiry = 0.0
         self._thread = threading.Thread(target=self._run, name="mtc-engine", daemon=True)
@@ -234,8 +235,8 @@ class Loop:
         if self.intake.opened is not None:
             seconds = min(seconds, _IDLE_SECONDS)
         if not self._inbox and not self.store.untidy:
-            if seconds and self.scheduler.graph.unsettled and self.intake.opened is None:
-                self._lingering.until(lambda: self._sources.select(0))
+            if seconds and self.intake.opened is None and (out := self.scheduler.orders_out):
+                self._lingering.until(lambda: self._sources.select(0), out)
             for key, _ in self._sources.select(seconds):
                 if key.fd == self._wake_read:
                     os.read(self._wake_read, 1 << 16)

@@ -60,6 +60,7 @@ class Order:
     gpus: str | None = None  # CUDA_VISIBLE_DEVICES for a command.
     run: int = 0  # How many engines the script had closed before this one started.
     directory: str = ""  # The script's working directory, for Python code.
+    orders_out: int = 0  # On all devices, this one included.
 
 
 @dataclass(slots=True)

@@ -15,11 +15,13 @@ _MOST_SKIPS = 256
 class Lingering:
     """It is tried ever less often while it fails: the sender may be waiting for this very core."""
 
-    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
-        self._clock = clock
+    def __init__(self, cores: int, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._cores, self._clock = cores, clock
         self._skips = self._penalty = 0
 
-    def until(self, has_news: Callable[[], object]) -> None:
+    def until(self, has_news: Callable[[], object], orders_out: int) -> None:
+        if orders_out >= self._cores:  # With the engine, some process has no core to itself.
+            return
         if self._skips:
             self._skips -= 1
             return

@@ -22,6 +22,7 @@ from mtc.model.messages import Order, Reply
 from mtc.model.segments import spares
 from mtc.node.channel import Channel
 from mtc.node.context import context
+from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
 from mtc.node.lingering import Lingering
@@ -46,7 +47,7 @@ class Worker:
         self._lock = threading.Lock()
         self._job: Job | None = None
         self._busy = threading.Event()
-        self._lingering = Lingering()
+        self._lingering, self._orders_out = Lingering(usable_cores()), 0
         self._poller = select.poll()
         self._poller.register(channel, select.POLLIN)
 
@@ -77,7 +78,7 @@ class Worker:
                 time.sleep(_NAP_SECONDS)
 
     def _await_message(self) -> None:
-        self._lingering.until(lambda: self._poller.poll(0))
+        self._lingering.until(lambda: self._poller.poll(0), self._orders_out)
         while True:
             self._channel.tidy()
             spares.expire()
@@ -91,7 +92,7 @@ class Worker:
             self._channel.tidy()
 
     def _begin(self, order: Order) -> None:
-        self._progress.order = order.number
+        self._progress.order, self._orders_out = order.number, order.orders_out
         if order.directory:
             with contextlib.suppress(FileNotFoundError):  # Nodes need not share the folder.
                 os.chdir(order.directory)

@@ -61,6 +61,8 @@ class Dispatcher:
         for where in self._graph.ready.places():
             self._serve(where)
         orders, self._orders = self._orders, []
+        for order in orders:
+            order.orders_out = len(self.flights)
         return orders
 
     def _serve(self, where: str) -> None:

@@ -285,6 +285,10 @@ class Scheduler:
         self.outcomes.raised(verdict.errors)
         return len(verdict.disputed), verdict.reruns
 
+    @property
+    def orders_out(self) -> int:
+        return len(self._dispatcher.flights)
+
     def backlog(self) -> Backlog:
         ready: collections.Counter[str] = collections.Counter()
         seconds: dict[str, float] = collections.defaultdict(float)
