@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import cloudpickle
 import xxhash
 
 from mtc.model.captured import Captured
+from mtc.model.pickler import Pickler
 
 _CHEAP_PICKLE_BYTES = 1 << 15  # Up to these sizes, everything is compared at every call.
 _CHEAP_BUFFER_BYTES = 1 << 19
@@ -37,7 +38,8 @@ class _Image:
         try:
             data = pickle.dumps(objects, 5, buffer_callback=self._add_buffer)
         except Exception:  # Such as an instance of a local class. This is many times slower.
-            data = cloudpickle.dumps(objects, 5, buffer_callback=self._add_buffer)
+            Pickler(file := io.BytesIO(), 5, buffer_callback=self._add_buffer).dump(objects)
+            data = file.getvalue()
             self.size = _CHEAP_PICKLE_BYTES // 2
         self._digest.update(data)
         self.size += len(data)

@@ -18,6 +18,7 @@ import numpy as np
 from cloudpickle import cloudpickle
 
 from mtc.model.atoms import ATOMS
+from mtc.model.enums import own_attributes
 from mtc.model.generators import generator_in
 
 _UNSET = object()
@@ -99,8 +100,14 @@ class Captured:
         if isinstance(kind, abc.ABCMeta):  # The token changes when any class is registered.
             token = abc.get_cache_token()
             self._facts.append(lambda: abc.get_cache_token() == token)
-        for part in (type(kind), *kind.__bases__, *(kind if issubclass(kind, enum.Enum) else ())):
+        for part in (type(kind), *kind.__bases__):
             self._visit(part, home)
+        for member in kind.__members__.values() if issubclass(kind, enum.Enum) else ():
+            self._visit(member, home)
+            self._sizes.append((vars(member), len(vars(member))))
+            for name, value in own_attributes(member).items():
+                self._names.append((vars(member), name, value))
+                self._visit(value, home)
 
     def _visit_members(self, members: Mapping[str, Any], home: dict[str, Any] | None) -> None:
         self._sizes.append((members, len(members)))

@@ -7,20 +7,26 @@ only when it has changed.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import io
+import itertools
 import pickle
 import threading
+import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from mtc.model.captured import Captured
+from cloudpickle import cloudpickle
 
-_SETTER = "_class_setstate"
-SETTER_MARK = _SETTER.encode()  # In every pickle that holds such a class.
+from mtc.model import enums
+from mtc.model.captured import Captured, goes_by_value
+
+SETTER_MARK = b"_fill_skeleton"  # In every pickle that holds such a class.
 _MOST_REMEMBERED = 128
+_DEFINING = threading.RLock()
 
 Classes = tuple[type, ...]
 Made = TypeVar("Made")
@@ -36,9 +42,47 @@ def leaving(kind: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
         _own.add(kind)
     _, arguments, (members, _), *_ = reduction
     members.pop("__slotnames__", None)  # Pickle's own note, which only one replica may have.
-    if (slots := vars(kind).get("__slots__")) and not issubclass(kind, enum.Enum):
-        arguments[3]["__slots__"] = slots  # Or its copy would have a `__dict__`.
-    return reduction
+    body = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    bases, attributes = kind.__bases__, {}
+    if issubclass(kind, enum.Enum):
+        body |= enums.namespace(kind)
+        attributes = enums.attributes(kind)
+        members = {name: each for name, each in members.items() if name not in attributes}
+    else:
+        bases, body = arguments[2], arguments[3] | body
+        if slots := vars(kind).get("__slots__"):
+            body["__slots__"] = slots  # Or its copy would have a `__dict__`.
+    description = type(kind), kind.__name__, bases, body, arguments[-2]
+    return skeleton, description, (members, attributes), None, None, _fill_skeleton
+
+
+def skeleton(
+    metaclass: type, name: str, bases: tuple[Any, ...], body: dict[str, Any], key: str | None
+) -> type:
+    """The class that cloudpickle knows by this key, else a new one that awaits its state."""
+    if (known := cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(key)) is not None:
+        return known
+    with _without_hooks(metaclass, types.resolve_bases(bases)):
+        return cloudpickle._make_skeleton_class(metaclass, name, bases, body, key, None)
+
+
+def _fill_skeleton(kind: type, state: tuple[dict[str, Any], enums.Attributes]) -> None:
+    cloudpickle._class_setstate(kind, state)
+    if issubclass(kind, enum.Enum):
+        enums.set_attributes(kind, state[1])
+
+
+@contextlib.contextmanager
+def _without_hooks(metaclass: type, bases: tuple[type, ...]) -> Iterator[None]:
+    """The script's hooks ran when it defined the class, and what they did travels with it."""
+    places = {(kind, "__init_subclass__") for base in bases for kind in base.__mro__}
+    places.update(itertools.product(metaclass.__mro__, ("__prepare__", "__new__", "__init__")))
+    with _DEFINING, contextlib.ExitStack() as hidden:
+        for kind, name in places:
+            if name in vars(kind) and goes_by_value(kind):
+                hidden.callback(type.__setattr__, kind, name, vars(kind)[name])
+                type.__delattr__(kind, name)
+        yield
 
 
 class ClassStates:
@@ -72,13 +116,13 @@ class _Prevailing(threading.local):
 _prevailing = _Prevailing()
 
 
-def _overwrite(set_state: Callable[[type, Any], object], kind: type, state: Any) -> None:
+def _overwrite(kind: type, state: Any) -> None:
     """cloudpickle would leave the members that only another copy has."""
     names = {name for name in state[0] if not name.startswith("__")}
     for name in (_rebuilt.get(kind, names) - names) & vars(kind).keys():
         delattr(kind, name)
     _rebuilt[kind] = names
-    set_state(kind, state)
+    _fill_skeleton(kind, state)
 
 
 class Unpickler(pickle.Unpickler):
@@ -89,12 +133,12 @@ class Unpickler(pickle.Unpickler):
 
         def set_state(kind: type, state: Any) -> None:
             if kind not in _own and kind not in _prevailing.states.setters:
-                _overwrite(found, kind, state)
+                _overwrite(kind, state)
                 ClassStates.changes += 1
                 if states is not None:
-                    states.setters[kind] = functools.partial(_overwrite, found, kind, state)
+                    states.setters[kind] = functools.partial(_overwrite, kind, state)
 
-        return set_state if name == _SETTER else found
+        return set_state if found is _fill_skeleton else found
 
 
 class UntilRebound(Generic[Made]):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
-import marshal
 import pickle
 import threading
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -22,9 +20,9 @@ from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.captured import Captured, goes_by_value
 from mtc.model.copying import same_bytes
 from mtc.model.generators import Travelled, is_generator, travels
+from mtc.model.pickler import Pickler
 
 _MOST_CLASSES_APART = 4  # In one value. More come in too many combinations to remember.
-_REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
 
 class Link:
@@ -98,22 +96,14 @@ def _generator(data: bytes, first_run: int) -> Any:
     return generator
 
 
-def _code(bare: bytes, constants: tuple[Any, ...]) -> CodeType:
-    return marshal.loads(bare).replace(co_consts=constants)
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
-_BY_NAME = frozenset(map(id, (_attached, _class, _generator, _code, _cached)))
+_BY_NAME = frozenset(map(id, (_attached, _class, _generator)))
 
 
 class _Entangled(Exception):
     """A value must be pickled together with its classes."""
 
 
-class _Packer(cloudpickle.Pickler):
+class _Packer(Pickler):
     def __init__(
         self, attach: Callable[[Any], Any] | None, earlier: Any, shared: bool, apart: bool
     ) -> None:
@@ -147,13 +137,6 @@ class _Packer(cloudpickle.Pickler):
         if self._attach and (item := self._attach(value)) is not None:
             self.attached.append(item)
             return _attached, (len(self.attached) - 1,)
-        if type(value) is np.ndarray and not value.flags.writeable:
-            return value.copy().__reduce_ex__(5)  # Else it would come back read-only.
-        if type(value) is CodeType:
-            # cloudpickle may drop the file's name, which tracebacks and debuggers need.
-            # The constants go apart, since that version of marshal can't hold a slice.
-            bare = marshal.dumps(value.replace(co_consts=()), _REPEATABLE_MARSHAL)
-            return _code, (bare, value.co_consts)
         if is_generator(value):
             self._give_up_apart()  # Now, or a second try would count as its second journey.
             first_run, again = travels.note(value)
@@ -163,8 +146,6 @@ class _Packer(cloudpickle.Pickler):
             self._give_up_apart()  # It may share globals with the methods of a class.
         elif isinstance(value, type) and goes_by_value(value):
             return self._reduce_class(value)
-        elif hasattr(type(value), "cache_info") and value.__module__ == "__main__":
-            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
     def _reduce_class(self, kind: type) -> Any:
@@ -176,7 +157,7 @@ class _Packer(cloudpickle.Pickler):
         self.classes.append(kind)
         if self.apart:
             return _class, (len(self.classes) - 1, kind.__name__)
-        return classes.leaving(kind, super().reducer_override(kind))
+        return super().reducer_override(kind)
 
     def _give_up_apart(self) -> None:
         """If it has numbered a class already, the value must be pickled anew."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import enum
 import functools
 import io
 import marshal
@@ -10,7 +11,7 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,11 +24,11 @@ from mtc.engine.journal.files import Mention, may_name_file
 from mtc.engine.notices import say
 from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Fixed
-from mtc.model import packing
+from mtc.model import enums, packing
 from mtc.model.arrays import host_bytes, raw_bytes
 from mtc.model.blobs import Blob
 from mtc.model.captured import global_names
-from mtc.model.classes import Classes
+from mtc.model.classes import Classes, skeleton
 from mtc.model.generators import is_generator
 from mtc.model.kernel import Kernel
 from mtc.model.packing import Packed
@@ -196,6 +197,8 @@ class Walk:
                 return [type(value), value.__func__]
             case property():
                 return ["property", value.fget, value.fset, value.fdel]
+            case enum.Enum():
+                return ["member", type(value), value._value_, enums.own_attributes(value)]
             case Kernel():
                 formulas = [(each.rule, each.reads, each.names) for each in value.formulas]
                 shaped = [*value.allocated], [*value.required]
@@ -321,15 +324,9 @@ class _Loader(pickle.Unpickler):
             return lambda number, _: self.kinds[number]
         if found is built_once:
             return lambda _, recipe: ("per_worker", recipe)
-        if found is cloudpickle._make_skeleton_class or found is cloudpickle._make_skeleton_enum:
-            return self._untracked(found)
-        return found
+        return self._copy if found is skeleton else found
 
-    def _untracked(self, make: Callable[..., type]) -> Callable[..., type]:
-        def make_copy(*arguments: Any) -> type:
-            *description, name, extra = arguments
-            kind = make(*description, None, extra)
-            self.copies += ((name, kind),)
-            return kind
-
-        return make_copy
+    def _copy(self, metaclass: type, name: str, bases: Any, body: Any, key: str) -> type:
+        kind = skeleton(metaclass, name, bases, body, None)
+        self.copies += ((key, kind),)
+        return kind

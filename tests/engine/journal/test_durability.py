@@ -1,11 +1,15 @@
 """The file itself: kills, full disks, rival writers, damage and formats."""
 
 import contextlib
+import enum
 import errno
 import fcntl
+import functools
+import io
 import json
 import operator
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -21,6 +25,7 @@ import pytest
 import mtc
 from mtc.engine.journal.database import Database
 from mtc.engine.journal.records import decode
+from mtc.model.packing import pack
 from tests.scripts import eventually, run_script, start_script, write_script
 
 FORMAT_1 = Path(__file__).with_name("format-1.journal")
@@ -294,6 +299,28 @@ def test_a_journal_of_format_1_is_still_restored(run):
     row = [0.0, 1.0, 2.0]
     np.testing.assert_equal(values, [0.0, "ab", b"cc", [1, 1, 1], row, ["ab", row]])
     assert restored == 6
+
+
+def test_the_functions_that_stored_pickles_name_stay_where_they_are():
+    class Colour(enum.Enum):
+        RED = 1
+
+    named = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    cached, apart = functools.cache(lambda: None), pack(Colour.RED)
+    for data in (apart.classes, pack((cached, random.Random(0))).data):
+        Listing(io.BytesIO(data)).load()
+    assert b"mtc.model.packing" in apart.data
+    assert b"_class" in apart.data
+    assert {name.removeprefix("mtc.model.") for name in named if name.startswith("mtc.")} == {
+        *("classes.skeleton", "classes._fill_skeleton", "enums._new_member", "enums._stay_bare"),
+        *("packing._generator", "pickler._cached", "pickler._code"),
+    }
 
 
 def test_the_arrays_in_a_journal_of_format_1_are_still_read():

@@ -36,6 +36,8 @@ SCRIPT = """
     class Colour(enum.Enum):
         RED = 1
 
+    Colour.RED.wavelength = 700
+
     @dataclasses.dataclass
     class Point:
         x: int
@@ -146,6 +148,7 @@ def test_each_edit_reaches_the_calls_that_it_affects(rerun):
         ("script.py", "-DFLAG=1", "-DFLAG=2"),
     ]
     assert rerun(*edits) == ["late", "set", "cache", "default", "kernel"]
+    assert rerun(("script.py", "= 700", "= 650")) == ["instance"]
     assert rerun(("script.py", "SIZE := 2", "SIZE := 3"), OFFSET="7") == [
         "imported",
         "attribute",
