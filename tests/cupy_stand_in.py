@@ -6,7 +6,10 @@ device, votes inside a worker, recording and replaying. It says nothing about Cu
 
 import contextlib
 import ctypes
+import functools
+import math
 import sys
+import weakref
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -102,6 +105,31 @@ class Stream(contextlib.nullcontext):
         return SimpleNamespace(launch=lambda stream: [operation() for operation in operations])
 
 
+class Pool:
+    """Counts what the back end allocates, and what `cupy.array` uploads."""
+
+    def __init__(self):
+        self._limit, self._live = math.inf, weakref.WeakValueDictionary()
+        self.allocator, self.free_all_blocks = self.malloc, nothing
+
+    def set_limit(self, size):
+        self._limit = size
+
+    def total_bytes(self):
+        return sum(host.nbytes for host in self._live.values())
+
+    def malloc(self, nbytes):
+        if self._limit < math.inf and self.total_bytes() + nbytes > self._limit:
+            raise MemoryError
+
+    def counted(self, host):
+        self._live[id(host)] = host
+        return ndarray(host=host)
+
+
+pool = Pool()
+
+
 def lifted(function):
     def on_device(*arguments, **options):
         result = function(*map(bare, arguments), **options)
@@ -114,8 +142,13 @@ def install():
     Stream.null = Stream()
     cupy, cuda = ModuleType("cupy"), ModuleType("cupy.cuda")
     cupy.ndarray, cupy.cuda = ndarray, cuda
-    for name in ("array", "broadcast_to", "zeros", "array_equal", "allclose", "where", "isfinite"):
+    for name in ("broadcast_to", "zeros", "array_equal", "allclose", "where", "isfinite"):
         setattr(cupy, name, lifted(getattr(np, name)))
+    cupy.array = lambda x, *a, **k: pool.counted(np.array(bare(x), *a, **k))
+    cupy.get_default_memory_pool = lambda: pool
+    cuda.alloc = lambda nbytes: pool.allocator(nbytes)
+    cuda.get_allocator = lambda: pool.allocator
+    cuda.set_allocator = functools.partial(setattr, pool, "allocator")
     cupy.asarray = lambda x, *a, **k: x if isinstance(x, ndarray) else cupy.array(x, *a, **k)
     cuda.Stream, cuda.get_current_stream = Stream, Stream
     cupy.fft = SimpleNamespace(config=SimpleNamespace(get_plan_cache=list))
@@ -139,5 +172,7 @@ class StandIn(Emulator):
         self._streams[0].stream = Stream()
 
     def allocate(self, nbytes):
+        pool.malloc(nbytes)
         address, array = super().allocate(nbytes)
+        pool.counted(array.base)
         return Memory(address, ndarray(host=array))

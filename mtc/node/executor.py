@@ -34,13 +34,18 @@ class Executor:
     def _kernels(self) -> KernelRunner:
         from mtc.node.kernels.runner import KernelRunner
 
-        return KernelRunner(self._backend)
+        return KernelRunner(self._backend, self._make_room)
 
     @functools.cached_property
     def _gpu_functions(self) -> GpuFunctions:
         from mtc.node.gpu_functions import GpuFunctions
 
-        return GpuFunctions(self._backend, self._reseeder)
+        return GpuFunctions(self._backend, self._reseeder, self._make_room)
+
+    def _make_room(self) -> None:
+        """Memory has run out, so whatever was kept for later calls goes."""
+        for runner in vars(self).keys() & {"_kernels", "_gpu_functions"}:
+            getattr(self, runner).let_go()
 
     def rest(self) -> None:
         """No order has come for a while."""

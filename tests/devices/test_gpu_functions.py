@@ -1,5 +1,7 @@
 """`@mtc.task(gpu=True)`, which must also run where there is no GPU."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,6 +174,34 @@ def test_pytorch_on_a_stream_of_its_own(engine):
     for _ in range(5):
         x = affine(slow_double(x), 1)
     assert (x.result() == 63).all()
+
+
+@on_gpu_or_stand_in
+@pytest.mark.parametrize(("keeper", "needer"), [("kernel", "function"), ("function", "kernel")])
+def test_arrays_kept_for_later_give_way_when_memory_runs_out(make_engine, keeper, needer):
+    size = 1 << 25
+
+    @mtc.task(gpu=True)
+    def leave_free(nbytes):
+        pool = mtc.array_module().get_default_memory_pool()
+        pool.free_all_blocks()
+        pool.set_limit(size=pool.total_bytes() + nbytes)
+
+    source = "__global__ void first(const char* x, char* y, char* work) { *y = *x; }"
+    kernel = functools.partial(mtc.kernel, source, block=1, out={"y": ()}, verify=False)
+    large = np.ones(size, np.int8)
+    keep = {
+        "kernel": kernel(scratch={"work": 1}).partial(x=large),
+        "function": lambda: mtc.task(lambda n, x: len(x), gpu=True).partial(x=large).map([0, 1]),
+    }
+    need = {
+        "kernel": kernel(scratch={"work": size}).partial(x=[1]),
+        "function": mtc.task(lambda: (mtc.array_module().cuda.alloc(size), 1)[1], gpu=True),
+    }
+    with make_engine():
+        keep[keeper]().result()
+        leave_free(size // 2).result()
+        assert need[needer]().result() == 1
 
 
 @on_gpu_or_stand_in

@@ -49,8 +49,9 @@ _MOST_COPIES_BYTES = 1 << 28  # Of arguments, kept for calls that may still be r
 
 
 class GpuFunctions:
-    def __init__(self, backend: Any, reseeder: Reseeder) -> None:
+    def __init__(self, backend: Any, reseeder: Reseeder, make_room: Callable[[], None]) -> None:
         context.arrays = cupy
+        _retry_allocations(make_room)
         self.backend = backend
         self.reseeder = reseeder
         self.streams = [slot.stream for slot in backend.streams()]
@@ -69,6 +70,9 @@ class GpuFunctions:
                 del self._resident[next(iter(self._resident))]
             self._resident[cell.digest] = cupy.array(array)
         return self._resident[cell.digest]
+
+    def let_go(self) -> None:
+        self._resident.clear()
 
     def run(self, job: Job, leg: Leg, replica: Replica, run: Run) -> None:
         if not replay_stacks(job, leg, run, self):
@@ -245,6 +249,20 @@ class _Run(FunctionRun):
         host = item_to_host(result)
         inner = [item.packed for item in host.attached] if type(host) is Packed else []
         return hash(tuple(map(fingerprints.checksum, (host, *inner)))) % 2**64
+
+
+def _retry_allocations(make_room: Callable[[], None]) -> None:
+    """Have CuPy make room and try again, since a call that has begun can't be begun again."""
+    usual = cupy.cuda.get_allocator()
+
+    def allocate(nbytes: int) -> Any:
+        try:
+            return usual(nbytes)
+        except MemoryError:
+            make_room()
+        return usual(nbytes)
+
+    cupy.cuda.set_allocator(allocate)
 
 
 def _torch_on(stream: Any) -> Any:

@@ -30,9 +30,6 @@ class SharedArrays:
         self._nbytes = 0
         self.uploaded = 0
 
-    def __len__(self) -> int:
-        return len(self._resident)
-
     def passing(self, blobs: Sequence[Blob]) -> set[str]:
         """The keys of those that are quicker sent together, unless and until they come again."""
         new = {

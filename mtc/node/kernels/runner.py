@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,9 @@ _MOST_BYTES = 1 << 30  # For several calls. A larger bundle goes back to be spli
 
 
 class KernelRunner:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, make_room: Callable[[], None]) -> None:
         self._backend = backend
+        self._make_room = make_room
         self._shared = SharedArrays(backend)
         self._loader = Loader(backend)
         self._repeats = Repeats()
@@ -44,7 +45,7 @@ class KernelRunner:
         """Let go of what is worth keeping only while orders keep coming."""
         self._repeats.clear()
 
-    def _let_go(self) -> None:
+    def let_go(self) -> None:
         self._shared.clear()
         self._repeats.clear()
 
@@ -70,7 +71,7 @@ class KernelRunner:
             yield replica.marks[-1]
         job.progress.call = NO_CALL
         if damage := [found for replica in setup.replicas for found in replica.readout.damage()]:
-            self._let_go()
+            self.let_go()
         return damage
 
     def _try(self, job: Job, leg: Leg) -> Generator[Event, None, list[Damage]]:
@@ -80,7 +81,7 @@ class KernelRunner:
 
     def _start_in_free_memory(self, job: Job, leg: Leg) -> tuple[Leg, Setup, int] | None:
         """If memory runs out, what was kept for later goes, and the leg gets another try."""
-        for last_try in (not self._shared, True):
+        for last_try in (False, True):
             if (planned := self._plan(job, leg)) is None:
                 break
             leg = planned[0]
@@ -89,7 +90,7 @@ class KernelRunner:
             try:
                 return *planned, self._start(job, *planned)
             except MemoryError:
-                self._let_go()
+                self._make_room()
                 if last_try:
                     raise
         return None
