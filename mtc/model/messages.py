@@ -12,7 +12,7 @@ from mtc.model.batch import Batch
 from mtc.model.faults import Faults
 from mtc.model.indexing import NO_IDS, Array, Ints
 from mtc.model.results import Results
-from mtc.model.task import Verify
+from mtc.model.task import Task, Verify
 from mtc.model.values import Failure
 
 Kind: TypeAlias = Literal["cpu", "gpu"]
@@ -60,6 +60,7 @@ class Order:
     gpus: str | None = None  # CUDA_VISIBLE_DEVICES for a command.
     run: int = 0  # How many engines the script had closed before this one started.
     directory: str = ""  # The script's working directory, for Python code.
+    upcoming: tuple[Task, ...] = ()  # New kernels to compile side by side.
     orders_out: int = 0  # On all devices, this one included.
 
 

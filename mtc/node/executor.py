@@ -61,6 +61,9 @@ class Executor:
                 code = self._codes.get(task)
             return code, order.checked and bool(task.verify(order.default_verify))
 
+        if order.upcoming:
+            with job.phase("compile"):
+                self._kernels.loader.compile([self._codes.get(t).program for t in order.upcoming])
         whole = Leg(order.batches, open_task, job.wanted)
         on_gpu = self._backend.kind == "gpu"
         job.stays_on_device = on_gpu and any(p.task.family != "kernel" for p in whole.parts)

@@ -20,6 +20,7 @@ from mtc.scheduler.fleet import Booking, Fleet, Seat
 from mtc.scheduler.graph import Graph
 from mtc.scheduler.health import Health
 from mtc.scheduler.lanes import Lane, kinds_of
+from mtc.scheduler.upcoming import Upcoming
 
 _MOST_IN_DRIVER = 1 << 16
 _FULL_REACH = 1 << 14
@@ -48,6 +49,7 @@ class Dispatcher:
         self._fleet = fleet
         self._costs = costs
         self._health = health
+        self._upcoming = Upcoming(graph)
         self._numbers = itertools.count(1)
         self._half_placed: list[Bundle] = []
         self._reach: dict[Lane, float] = {}  # The most calls for each seed, where limited.
@@ -272,6 +274,7 @@ class Dispatcher:
             self.homes[lane.stateful] = device.name
         self._fleet.book(booking, True)
         self._fleet.refresh(seat)
+        cores = self._fleet.cores(device.node)
         self._orders.append(
             Order(
                 number,
@@ -292,5 +295,6 @@ class Dispatcher:
                 run=self._settings.run,
                 directory=max(batch.task.directory for batch in bundle.batches),
                 gpus=",".join(gpu.device.visible for gpu in booking.gpus) or None,
+                upcoming=self._upcoming.beside(bundle.batches[0].task, device.kind, cores),
             )
         )

@@ -114,6 +114,9 @@ class Fleet:
             return None
         return Booking(tuple(spare[:more]), tuple(roomy[:count]), share)
 
+    def cores(self, node: str) -> int:
+        return len(self._nodes[node, "cpu"])
+
     def most_gpus(self) -> int:
         """On any one node."""
         return max((len(s) for (_, kind), s in self._nodes.items() if kind == "gpu"), default=0)

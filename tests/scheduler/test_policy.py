@@ -43,6 +43,13 @@ def test_bundles_start_small_and_grow_to_the_target_time():
     assert max(found) == pytest.approx(0.02 / 1e-5, rel=0.01)
 
 
+def test_new_kernels_along_a_chain_are_compiled_one_for_each_core():
+    kernels = [task(str(n), verify=True)._replace(family="kernel") for n in range(7)]
+    calls = [Call(kind, 100, at - 1, -1) for at, kind in enumerate([*kernels, PLAIN, *kernels])]
+    rounds = [[t.name for t in order.upcoming] for order in run(calls, ["core"] * 4).orders]
+    assert [names for names in rounds if names] == [["0", "1", "2", "3"], ["4", "5", "6"]]
+
+
 def test_a_chain_goes_out_in_few_bundles():
     assert len(run(chains(1, 10_000), ["core"] * 2).orders) < 15
 

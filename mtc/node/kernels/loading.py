@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from mtc.devices.backend import Backend, Loaded
@@ -20,8 +20,7 @@ class Loader:
     def load(self, programs: Sequence[Program]) -> list[Loaded | CompileError]:
         new = {each.digest: each for each in programs if each.digest not in self._loaded}
         if len(new) > 1:
-            with ThreadPoolExecutor(usable_cores()) as threads:
-                list(threads.map(self._compile, new.values()))
+            self.compile(new.values())
         for digest, program in new.items():
             try:
                 self._loaded[digest] = self._backend.load(program)
@@ -29,7 +28,12 @@ class Loader:
                 self._loaded[digest] = error
         return [self._loaded[program.digest] for program in programs]
 
+    def compile(self, programs: Iterable[Program]) -> None:
+        """Fill the compile cache, on every core."""
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            list(threads.map(self._compile, programs))
+
     def _compile(self, program: Program) -> None:
-        with contextlib.suppress(CompileError):  # Loading it will raise this again.
+        with contextlib.suppress(CompileError, MemoryError):  # Loading it will raise this again.
             if not program.jit:  # Numba compiles one function at a time.
                 self._backend.compile(program)

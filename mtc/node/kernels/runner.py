@@ -35,7 +35,7 @@ class KernelRunner:
         self._backend = backend
         self._make_room = make_room
         self._shared = SharedArrays(backend)
-        self._loader = Loader(backend)
+        self.loader = Loader(backend)
         self._repeats = Repeats()
         self._offenders: set[str] = set()  # Kernels that were in a leg with damaged memory.
         self._slots = itertools.count()
@@ -115,7 +115,7 @@ class KernelRunner:
         """Plan the calls that can run, and fail the others."""
         while leg is not None:
             with job.phase("compile"):
-                loaded: list[Any] = self._loader.load([part.code.program for part in leg.parts])
+                loaded: list[Any] = self.loader.load([part.code.program for part in leg.parts])
             errors: dict[int, Exception] = {
                 row: error
                 for part, error in zip(leg.parts, loaded, strict=True)
