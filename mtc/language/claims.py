@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,19 @@ from mtc.model.atoms import ATOMS
 from mtc.model.values import record
 
 _LONGEST_PATH = 4096
+_TAKEN = (
+    "{path} is already an output of a call of {rival}. Give each output a name of its own, by "
+    "putting the arguments that differ into it, as in out={{'log': 'run-{{seed}}.txt'}}."
+)
+_WOULD_DELETE = (
+    "the output {path} replaces that folder as a whole, so it would delete {inner}, an output of "
+    "a call of {rival}. Put that file beside the folder, or have a later call write it."
+)
+
+ByPath = dict[str, "Claim"]
+ByFolder = dict[
+    str, set[str]
+]  # The claimed paths right inside it, and the folders that lead to any.
 
 
 @dataclass(eq=False)
@@ -46,18 +60,51 @@ def _key(path: str | PurePath) -> str:
 
 def stake(intake: Intake, claims: Sequence[Claim]) -> None:
     """Reserve the paths of all these calls, or of none."""
-    wanted = [(_key(path), claim) for claim in claims for path in claim.paths.values()]
-    staked: dict[str, Claim] = {}
+    wanted = _by_path(claims)
     with intake.lock:
+        _refuse_clashes(wanted, intake.claims, intake.claimed_in)
         for key, claim in wanted:
-            if (rival := staked.get(key) or intake.claims.get(key)) and rival.holds(key):
-                raise ValueError(
-                    f"{claim.task_name}: {key} is already an output of a call of "
-                    f"{rival.task_name}. Give each output a name of its own, by putting the "
-                    "arguments that differ into it, as in out={'log': 'run-{seed}.txt'}."
+            _enter(key, claim, intake.claims, intake.claimed_in)
+
+
+def check(claims: Sequence[Claim]) -> None:
+    """Refuse calls whose paths clash with each other's."""
+    _refuse_clashes(_by_path(claims), {}, {})
+
+
+def _by_path(claims: Sequence[Claim]) -> list[tuple[str, Claim]]:
+    """Within a call, a folder comes after what is in it, so that it always clashes."""
+    return [
+        (key, claim)
+        for claim in claims
+        for key in sorted(map(_key, claim.paths.values()), reverse=True)
+    ]
+
+
+def _refuse_clashes(wanted: list[tuple[str, Claim]], earlier: ByPath, earlier_in: ByFolder) -> None:
+    staked: ByPath = {}
+    staked_in: ByFolder = {}
+    for key, claim in wanted:
+        for path in itertools.chain([key], _inside(key, staked_in), _inside(key, earlier_in)):
+            if (rival := staked.get(path) or earlier.get(path)) and rival.holds(path):
+                problem = (_TAKEN if path == key else _WOULD_DELETE).format(
+                    path=key, inner=path, rival=rival.task_name
                 )
-            staked[key] = claim
-        intake.claims.update(staked)
+                raise ValueError(f"{claim.task_name}: {problem}")
+        _enter(key, claim, staked, staked_in)
+
+
+def _enter(key: str, claim: Claim, by_path: ByPath, by_folder: ByFolder) -> None:
+    by_path[key] = claim
+    while (folder := os.path.dirname(key)) != key and key not in by_folder.get(folder, ()):
+        by_folder.setdefault(folder, set()).add(key)
+        key = folder
+
+
+def _inside(folder: str, by_folder: ByFolder) -> Iterator[str]:
+    for path in by_folder.get(folder, ()):
+        yield path
+        yield from _inside(path, by_folder)
 
 
 def fulfil(intake: Intake, claim: Claim, future: Future) -> None:
@@ -92,6 +139,12 @@ def writers(intake: Intake, value: Any) -> list[Future]:
             if (claim := intake.claims.get(part)) and claim.future is not None:
                 found[claim] = claim.future
     return list(found.values())
+
+
+def makers_of_folders(intake: Intake, claim: Claim) -> list[Future]:
+    """The calls that will replace a folder which this one writes into."""
+    folders = [path.parent for path in claim.paths.values()]
+    return [maker for maker in writers(intake, folders) if not maker.done()]
 
 
 def _paths_in(value: Any, seen: set[int]) -> Iterator[str | PurePath]:

@@ -14,6 +14,7 @@ import numbers
 import os
 import re
 import string
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
@@ -133,6 +134,7 @@ class CommandTask(TaskBase):
         self._function = function
         self._parameters = [parameter.name for parameter in plain.inputs]
         self._fixed: dict[str, Any] = {}
+        self._runs: deque[Future] | None = None
         self._configure(options)
 
     def _configure(self, options: dict[str, Any]) -> None:
@@ -194,16 +196,28 @@ class CommandTask(TaskBase):
         return self._submit([self._plan(args, kwargs)])[0]
 
     def map(self, /, *args: Any, **kwargs: Any) -> FutureArray:
+        return gather(self._submit(self._plan_map(args, kwargs)))
+
+    def check_map(self, /, **kwargs: Any) -> None:
+        """Raise what `map` would for these rows, but make no call."""
+        claims.check([call.claim for call in self._plan_map((), kwargs) if call.claim])
+
+    def noting(self, runs: deque[Future]) -> Self:
+        """A copy that adds to `runs` a future for what each of its programs wrote and read."""
+        other = copy.copy(self)
+        other._runs = runs
+        return other
+
+    def _plan_map(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[_Call]:
         values: dict[Any, Any] = dict(enumerate(args)) | kwargs
         rows = {key: as_column(value) for key, value in values.items()}
         count = row_count(self.name, {describe_argument(key): rows[key] for key in rows})
         columns = [[values[key]] * count if rows[key] is None else rows[key] for key in rows]
         split = len(args)
-        calls = [
+        return [
             self._plan(row[:split], dict(zip(kwargs, row[split:], strict=True)))
             for row in zip(*columns, strict=True)
         ]
-        return gather(self._submit(calls))
 
     def _refuse_outputs(self, given: Mapping[str, Any]) -> None:
         for name in given.keys() & self._outputs.keys():
@@ -243,9 +257,12 @@ class CommandTask(TaskBase):
         added: dict[str, Any] = {name: str(path) for name, path in claim.paths.items()}
         if call.stdin is not None:
             added[STDIN] = call.stdin
-        if after := claims.writers(intake, [call.args, call.kwargs, self._fixed, call.stdin]):
+        after = claims.writers(intake, [call.args, call.kwargs, self._fixed, call.stdin])
+        if after := after + claims.makers_of_folders(intake, claim):
             added[AFTER] = after
         written = self._program(*call.args, **call.kwargs, **added)
+        if self._runs is not None:
+            self._runs.append(written)
         future = self._place(written, self.output_names, tuple(map(str, claim.paths.values())))
         claims.fulfil(intake, claim, future)
         if claim.paths:
@@ -301,12 +318,10 @@ def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(value)
 
 
-def _place(written: outputs.Written | None, names: tuple[str, ...], finals: tuple[str, ...]) -> Any:
-    """`written` is None for a call that the journal restored, whose files are in place."""
+def _place(written: outputs.Written, names: tuple[str, ...], finals: tuple[str, ...]) -> Any:
     paths = [Path(final) for final in finals]
     try:
-        if written is not None:
-            outputs.publish(written)
+        outputs.publish(written)
     finally:
         outputs.discard(paths)
     return record(names, paths)

@@ -25,6 +25,8 @@ _ROWS_PER_MAP = 64  # What a map counts as, so that maps that feed each other ar
 
 
 class Store(Protocol):
+    nbytes: int
+
     def find(self, call: int) -> tuple[Values | Failure, int] | None: ...
     def settled(self, ids: Ints) -> Mask: ...
     def failures(self, ids: Rows) -> dict[int, Failure]: ...
@@ -107,6 +109,7 @@ class Intake:
         self.opened: float | None = None  # When the oldest open call was made.
         self.submit_seconds = 0.0
         self.claims: dict[str, Any] = {}  # The calls that write files, by path.
+        self.claimed_in: dict[str, set[str]] = {}  # Those paths, by folder.
         self.at_end: list[Callable[[], None]] = []  # Run once the workers are gone.
         self.witness: list[Batch] | None = None  # While set, it gets every batch; none is freed.
         # Finalisers only append to these, since they may run at any moment in any thread.

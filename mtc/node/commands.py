@@ -16,6 +16,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from mtc.model.errors import CommandFailed
 from mtc.node.context import context
 from mtc.node.outputs import Attempt, identity, private_paths
@@ -23,6 +25,7 @@ from mtc.node.process import ending
 
 STDIN, AFTER = "_stdin", "_after"  # Keyword arguments that mtc adds to a call.
 
+_Number = numbers.Number | np.bool_
 _TAIL_BYTES = 4000
 _SHOWN_CHARACTERS = 400
 _DRAIN_SECONDS = 1.0  # A process left in the background may hold the pipe open for ever.
@@ -71,9 +74,9 @@ def _words(returned: Any) -> list[str]:
             "No shell reads it, so each argument is an item of its own."
         )
     for word in returned:
-        if not isinstance(word, str | bytes | os.PathLike | numbers.Number):
+        if not isinstance(word, str | bytes | os.PathLike | _Number):
             raise TypeError(f"A program's arguments are text, paths and numbers, not {word!r}")
-    return [str(w) if isinstance(w, numbers.Number) else os.fsdecode(w) for w in returned]
+    return [str(w) if isinstance(w, _Number) else os.fsdecode(w) for w in returned]
 
 
 def _environment(recipe: Recipe) -> dict[str, str]:

@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import CancelledError
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -65,6 +66,24 @@ class TestCalls:
         assert [path.read_text() for path in both.result()] == ["1\n", "2\n"]
         assert read(both["second"]).result() == both.result().second.read_text()
         assert mtc.command(lambda: ["true"])().result() is None
+
+    def test_a_folder_that_would_delete_another_output_is_refused(self):
+        echo("run/deep/notes").result()
+        with pytest.raises(ValueError, match=r"would delete .*notes\.txt"):
+            shell("run", 'mkdir "$1"')
+        for out in ({"log": "a/log", "result": "{name}"}, {"result": "{name}", "log": "a/log"}):
+            with pytest.raises(ValueError, match=r"would delete .*a/log"):
+                shell.options(out=out, stdout="log")("a", 'mkdir "$1"')
+        Path("run/deep/notes.txt").unlink()
+        assert shell("run", 'mkdir "$1"').result().is_dir()
+
+    def test_a_call_that_writes_into_an_output_folder_waits_for_it(self):
+        made = shell("run", 'sleep 0.3; mkdir "$1"; touch "$1/data"')
+        mtc.gather([made, echo.options(out={"text": "run/{name}"})("notes")]).result()
+        assert listing() == ["run", "run/data", "run/notes"]
+
+    def test_numpys_booleans_are_arguments_like_pythons(self):
+        assert echo.map(["a"], np.array([True])).result()[0].read_text() == "True"
 
     def test_a_lone_output_may_be_picked_by_name(self, folder):
         assert upper(echo("a")["text"]).result().read_text() == "HELLO"

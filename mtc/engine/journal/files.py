@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import xxhash
 
@@ -19,6 +19,7 @@ from mtc.node.outputs import content_digest, identity
 MOST_HASHED_BYTES = 1 << 22  # Larger files are known by their sizes and times.
 MOST_LISTED_FILES = 10_000
 ABSENT = "absent"
+_MADE = "made "  # Begins the state of an output folder, before the time of its newest file.
 _LONGEST_PATH = 4096
 _SETTLED_NANOSECONDS = 2 * 10**9  # A file this old can't change again without a new timestamp.
 _MOST_LOOKS = 256  # Beyond this many names, one listing is cheaper than a look for each.
@@ -108,12 +109,21 @@ class Files:
             return "project"
         began = time.monotonic()
         listing = list(itertools.islice(_listing(path), MOST_LISTED_FILES))
-        state = f"folder {xxhash.xxh3_128_hexdigest(ascii(listing).encode())}"
+        state = f"folder {_digest(listing)}"
         if len(self._listings) >= _MOST_CACHED:
             self._listings.clear()
         if len(listing) > 100:
             self._listings[path] = began + _LISTING_SHARE * (time.monotonic() - began), state
         return state
+
+    def state_as_made(self, path: str, newest: int | None = None) -> str:
+        """Like `state`, but a folder may gain newer files, such as a later command's outputs."""
+        if not os.path.isdir(path):
+            return self.state(path)
+        files = ((name, facts[0], facts[1]) for name, facts in _listing(path) if facts)
+        own = (file for file in files if newest is None or file[-1] <= newest)
+        listing = list(itertools.islice(own, MOST_LISTED_FILES))
+        return f"{_MADE}{max((file[-1] for file in listing), default=0)} {_digest(listing)}"
 
     def sight(self, mention: Mention) -> Sighting:
         path = mention.path
@@ -144,11 +154,17 @@ class Files:
     def hold(self, conditions: Iterable[Condition], states: dict[str, str]) -> bool:
         """`states` keeps what is learnt, for other calls with the same files."""
         for path, state, required in conditions:
-            if path not in states:
-                states[path] = self.state(path)
-            if states[path] != state and (required or states[path] != ABSENT):
+            if state.startswith(_MADE):
+                now = self.state_as_made(path, int(state.split()[1]))
+            else:
+                now = states.get(path) or states.setdefault(path, self.state(path))
+            if now != state and (required or now != ABSENT):
                 return False
         return True
+
+
+def _digest(listing: list[Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(listing).encode())
 
 
 def _modified(path: str) -> int:
@@ -163,4 +179,5 @@ def _listing(folder: str) -> Iterator[tuple[str, tuple[int, ...]]]:
         folders[:] = sorted(name for name in folders if not name.startswith(".mtc-"))
         yield parent[len(folder) :], ()
         for name in sorted(names):
-            yield name, (identity(os.path.join(parent, name)) or ())[:2]
+            path = os.path.join(parent, name)
+            yield path[len(folder) :], (identity(path) or ())[:2]

@@ -18,7 +18,7 @@ from mtc.engine.journal.writer import Writer
 from mtc.model.batch import Batch, Column, Constant
 from mtc.model.indexing import NO_IDS, Ints, distinct, join, locate
 from mtc.model.messages import Order
-from mtc.model.packing import Packed
+from mtc.model.packing import Packed, pack
 from mtc.model.task import HIDDEN_FAMILIES, Task, Verify
 from mtc.model.values import Objects, Values, take
 from mtc.node import outputs
@@ -123,7 +123,8 @@ class Journal:
             if task.family != "command":
                 made = self._returned(values)
             elif outputs.is_published(written := values.value(0)):  # It has a bundle to itself.
-                values, made = Objects([None]), {0: self._of_command(written)}
+                in_place = pack(([], written[1]))  # Restored, it has nothing left to move.
+                values, made = Objects([in_place]), {0: self._of_command(written)}
             else:
                 continue
             files = None if inputs is None else list(take(inputs, rows))
@@ -156,7 +157,7 @@ class Journal:
         made, read = written
         return (
             *(Condition(path, self._files.state(path), False) for path in read),
-            *(Condition(final, self._files.state(final), True) for _, final, _ in made),
+            *(Condition(final, self._files.state_as_made(final), True) for _, final, _ in made),
         )
 
     def _returned(self, values: Values) -> dict[int, Conditions]:

@@ -371,3 +371,15 @@ def test_inline_calls_are_stored(run, inline):
 
     assert run(workflow, inline=True) == (22, 0)
     assert run(workflow, inline=inline) == (22, 10)
+
+
+def test_an_output_folder_may_gain_files_but_not_change(run):
+    script = 'mkdir -p "$0/deep"; echo 1 > "$0/deep/data"'
+    simulate = mtc.command(lambda made: ["sh", "-c", script, made], out={"made": "run"})
+    summarise = mtc.command(
+        lambda made: ["cat", made / "deep/data"], out={"text": "{made}/summary"}, stdout="text"
+    )
+    assert [run(lambda: summarise(simulate()))[1] for _ in range(2)] == [0, 2]
+    Path("run/deep/data").write_text("2\n")
+    summary, restored = run(lambda: summarise(simulate()))
+    assert (summary.read_text(), restored) == ("1\n", 0)
