@@ -178,11 +178,17 @@ class ScalarArgument(Argument):
     def _whole_column(self, rows: Any) -> Any:
         if isinstance(rows, list):
             kinds = set(map(type, rows))
-            if self._dtype.names or any(map(_is_future_type, kinds)) or {int, float} <= kinds:
+            if self._dtype.names or any(map(_is_future_type, kinds)) or _mixes_numbers(kinds):
                 return None  # Row by row, where a float would round the ints beside it.
         values = self._converter.scalars(rows)
         shared = isinstance(rows, np.ndarray) and np.may_share_memory(values, rows)
         return values.copy() if shared else values
+
+
+def _mixes_numbers(kinds: set[type]) -> bool:
+    """Whether NumPy would make floats of integers: beside floats, or of both signs."""
+    letters = {np.dtype(kind).kind for kind in kinds if issubclass(kind, int | float | np.number)}
+    return len(letters - {"b"}) > 1
 
 
 _QUICK = {float: (int, float, np.floating, np.integer), int: (int, np.integer)}

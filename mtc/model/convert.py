@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtc.model.arrays import Arrays, on_device
+from mtc.model.atoms import ATOMS
 from mtc.model.indexing import Array
 from mtc.model.program import Parameter
 
@@ -79,7 +80,7 @@ class Converter:
     def _numbers(self, value: Any, expected: str) -> Array:
         if on_device(value):
             value = value.get() if hasattr(value, "get") else value.cpu()
-        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        if _has_masked(value):
             raise ValueError(f"{self._subject} has masked elements; fill them first")
         if self.dtype.names:
             expected = "a struct" if expected == "a number" else "an array of structs"
@@ -131,3 +132,10 @@ class Converter:
         if np.count_nonzero(lost) and (bad := array[lost & (result != array)]).size:
             raise ValueError(f"{self._subject} can't hold the value {bad.flat[0].item()!r}")
         return result
+
+
+def _has_masked(value: Any) -> bool:
+    """NumPy drops the masks of arrays inside a list."""
+    if isinstance(value, list | tuple):
+        return not ATOMS.issuperset(map(type, value)) and any(map(_has_masked, value))
+    return isinstance(value, np.ndarray) and bool(np.any(getattr(value, "mask", False)))

@@ -190,3 +190,17 @@ def test_a_bare_number_is_not_spread_over_a_struct():
     for pairs, at in (([1, 2], (1, 0)), ([(1, 2)], 0), (np.zeros(2), (1, 0))):
         with pytest.raises(TypeError, match="struct"):
             pick(pairs, at)
+
+
+def test_masks_inside_a_list_are_refused(cpu_engine):
+    first = mtc.kernel(
+        "__global__ void k(const int* x, int* y) { *y = *x; }", block=1, out={"y": 1}
+    )
+    with pytest.raises(ValueError, match="masked"):
+        first([[np.ma.masked_equal([-999, 1], -999)]])
+
+
+@pytest.mark.parametrize("neighbour", [1.0, np.float32(1), np.uint64(1)])
+def test_no_neighbour_in_a_list_rounds_an_integer(cpu_engine, neighbour):
+    same = mtc.kernel("__global__ void k(long x, long* y) { *y = x; }", block=1, out={"y": ()})
+    assert same.map([np.int64(2**62 + 1), neighbour]).result().tolist() == [2**62 + 1, 1]
