@@ -102,13 +102,15 @@ def command(
     if not to_folder:
         _check_output(path, params)
     tables: list[Any] = [reading.TableFile(params, sheet, decimal, encoding)] if params else []
+    here = os.getcwd()
     with _output_aside(as_json):
         task = _load_task(target)
-    matched = _match(task, [*tables, *map(specs.parse_axis, axes)], seed)
+    with contextlib.chdir(here):  # The script may have gone elsewhere.
+        matched = _match(task, [*tables, *map(specs.parse_axis, axes)], seed)
     if not to_folder:
         writing.check_format(path, len(matched))
     plot = str(path.with_suffix(".png")) if plot == BESIDE_OUTPUT else plot
-    drawing = _Drawing(Path(plot), matched, over) if plot else None
+    drawing = _Drawing(Path(here, plot), matched, over) if plot else None
 
     # A folder's parts are its own journal.
     journal = None if no_resume or to_folder else path.with_name(f".{path.stem}.journal")

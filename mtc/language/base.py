@@ -26,6 +26,7 @@ class Input(NamedTuple):
     dtype: np.dtype[Any] | None
     is_array: bool
     required: bool
+    annotation: str = ""  # A Python parameter's, as text.
 
 
 class TaskBase(abc.ABC):

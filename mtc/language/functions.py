@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable
 from typing import Any, Self, overload
 
-import numpy as np
-
 from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
 from mtc.language.frozen import Frozen, Pauses
 from mtc.language.function_arguments import Capture, build, describe_argument
@@ -25,7 +23,6 @@ from mtc.model.packing import Link, pack
 from mtc.model.task import Family, Function, Task
 from mtc.node.context import PerWorker
 
-_DTYPES = {kind.__name__: np.dtype(kind) for kind in (int, float, bool, str)}
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 Decorator = Callable[[Callable[..., Any]], "FunctionTask"]
@@ -137,12 +134,7 @@ class FunctionTask(TaskBase):
     @property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(
-            Input(
-                p.name,
-                _DTYPES.get(getattr(p.annotation, "__name__", str(p.annotation))),
-                False,
-                p.default is p.empty and p.name not in self._fixed,
-            )
+            Input(p.name, None, False, p.default is p.empty and p.name not in self._fixed, _hint(p))
             for p in self._parameters
             if p.kind in _BY_NAME
         )
@@ -235,6 +227,11 @@ class FunctionTask(TaskBase):
 
     def __reduce__(self) -> Any:
         return _Absent, (self.name,)
+
+
+def _hint(parameter: inspect.Parameter) -> str:
+    hint = "" if parameter.annotation is parameter.empty else parameter.annotation
+    return hint if isinstance(hint, str) else inspect.formatannotation(hint)
 
 
 def _signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:

@@ -126,3 +126,12 @@ def test_without_the_tables_extra_it_says_what_to_install():
     assert done.returncode == 2
     assert b"pyarrow is not installed" in done.stderr
     assert b".[tables]" in done.stderr
+
+
+def test_a_script_that_changes_folder_leaves_the_paths_given_as_they_were(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/t.csv").write_text("x\n1\n")
+    (tmp_path / "t.csv").write_text("x\n4\n")
+    (tmp_path / "model.py").write_text(f"{MODEL}\nos.chdir('data')")
+    assert sweep("model.py:invert --params t.csv -o out.csv").returncode == 0
+    assert pd.read_csv(tmp_path / "out.csv").result.tolist() == [0.25]

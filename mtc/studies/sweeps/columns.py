@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtc.language.base import Input
+from mtc.studies.sweeps import hints
 from mtc.studies.sweeps.errors import TableError
 from mtc.studies.sweeps.numerals import BadCell, Convention, Numerals, agreed, matches, refuse
 from mtc.studies.sweeps.reading import Cells
@@ -28,9 +31,20 @@ class Need(NamedTuple):
 
     dtype: np.dtype | None = None
     is_array: bool = False
+    make: Callable[[Any], Any] | None = None  # For a Python type that no dtype stands for.
+    optional: bool = False  # An empty cell is None.
+
+    @classmethod
+    def of(cls, given: Input) -> Need:
+        name, optional = hints.outline(given.annotation)
+        if name in hints.SIMPLE:
+            return cls(np.dtype(name), optional=optional)
+        return cls(given.dtype, given.is_array, hints.MAKERS.get(name), optional)
 
     @property
     def kind(self) -> str:
+        if self.make:
+            return "made"
         if self.is_array or (self.dtype is not None and self.dtype.shape):
             return "array"
         return "any" if self.dtype is None else _KINDS.get(self.dtype.kind, "object")
@@ -42,10 +56,13 @@ _KINDS = {"i": "int", "u": "int", "f": "float", "b": "bool", "U": "text", "T": "
 def convert(cells: Cells, needs: Mapping[int, Need]) -> dict[int, pd.Series]:
     """The columns at the given positions, checked and converted."""
     columns = {at: cells.frame.iloc[:, at] for at in needs}
-    numerals = {}
+    filled, numerals = {}, {}
     for at, need in needs.items():
+        gaps = _gaps(columns[at], none_is_a_value=cells.typed and need.kind in ("any", "made"))
+        if need.optional and gaps.any():
+            filled[at], columns[at] = ~gaps, columns[at][~gaps]
         with _blame(cells, columns[at]):
-            _refuse_gaps(columns[at], none_is_a_value=cells.typed and need.kind == "any")
+            refuse(gaps & (not need.optional), _EMPTY)
             if _is_written_out(columns[at], need, cells.typed):
                 numerals[at] = Numerals(_text(columns[at]))
     numeric = [column for column in numerals.values() if column.valid.all()]
@@ -54,7 +71,11 @@ def convert(cells: Cells, needs: Mapping[int, Need]) -> dict[int, pd.Series]:
         with _blame(cells, columns[at]):
             if at in numerals:
                 columns[at] = _from_text(columns[at], numerals[at], need, convention)
-            columns[at] = _checked(columns[at], need)
+            columns[at] = _checked(columns[at], need, cells.typed)
+    for at, present in filled.items():
+        values = np.full(len(present), None, object)
+        values[present] = columns[at].astype(object).to_numpy()
+        columns[at] = pd.Series(values, cells.frame.index, dtype=object, name=columns[at].name)
     return columns
 
 
@@ -74,7 +95,7 @@ def _blame(cells: Cells, column: pd.Series) -> Iterator[None]:
         raise TableError(f"{place}: the cell {_EMPTY}, which holds: {shown}") from None
 
 
-def _refuse_gaps(column: pd.Series, none_is_a_value: bool) -> None:
+def _gaps(column: pd.Series, none_is_a_value: bool) -> np.ndarray:
     if column.dtype != object:
         gaps = column.isna().to_numpy()
         if isinstance(column.dtype, pd.StringDtype) and not none_is_a_value:
@@ -83,7 +104,7 @@ def _refuse_gaps(column: pd.Series, none_is_a_value: bool) -> None:
         gaps = np.array([_is_nan(cell) for cell in column], bool)
     else:
         gaps = column.isna().to_numpy() | np.array([type(c) is str and not c for c in column], bool)
-    refuse(gaps, _EMPTY)
+    return gaps
 
 
 def _is_nan(value: Any) -> bool:
@@ -109,6 +130,9 @@ def _from_text(column: pd.Series, cells: Numerals, need: Need, convention: Conve
     if need.kind == "any":
         if matches(cells.text, "(?i)^(true|false)$").all():
             return _flags(column)
+        if matches(cells.text, r"^\[.*\]$").all():
+            with suppress(BadCell):  # Else it is text, such as the unit [m].
+                return _each(column, _array)
         is_code = matches(cells.text, r"^0\d+$").any()  # Such as 007.
         if is_code or np.count_nonzero(cells.valid) * 2 < len(column):
             return column
@@ -138,7 +162,21 @@ def _refuse_fractions(values: np.ndarray) -> None:
     refuse((values != np.floor(values)) | np.isinf(values), "is not a whole number")
 
 
-def _checked(column: pd.Series, need: Need) -> pd.Series:
+def _each(column: pd.Series, change: Callable[[int, Any], Any]) -> pd.Series:
+    cells = np.fromiter(map(change, range(len(column)), column), object, len(column))
+    return pd.Series(cells, column.index, dtype=object, name=column.name)
+
+
+def _made(make: Callable[[Any], Any], typed: bool, position: int, cell: Any) -> Any:
+    try:
+        return cell if typed and not isinstance(cell, str) else make(cell)
+    except (TypeError, ValueError) as error:
+        raise BadCell(position, f"doesn't fit the parameter's annotation: {error}") from None
+
+
+def _checked(column: pd.Series, need: Need, typed: bool) -> pd.Series:
+    if need.make:
+        return _each(column, functools.partial(_made, need.make, typed))
     if need.kind in ("int", "float"):
         assert need.dtype is not None
         return _in_range(column, need.dtype)
@@ -147,8 +185,7 @@ def _checked(column: pd.Series, need: Need) -> pd.Series:
     if need.kind == "text":
         return column.map(str) if column.dtype == object else column.astype(str)
     if need.kind == "array":
-        arrays = [_array(at, cell) for at, cell in enumerate(column)]
-        return pd.Series(arrays, column.index, dtype=object, name=column.name)
+        return _each(column, _array)
     return column.astype(object) if column.dtype.kind in "mM" else column
 
 

@@ -22,6 +22,7 @@ from mtc.studies.sweeps.writing import as_text, replacing
 
 MANIFEST = "_sweep.json"  # Readers of Parquet skip names that start with _ or a dot.
 FORMAT = 1
+_ANY_INTEGER = pa.decimal128(20)
 
 
 @contextmanager
@@ -152,11 +153,19 @@ def _renamed(names: list[str], known: Collection[str]) -> list[str]:
 
 
 def _widest(types: list[pa.DataType]) -> pa.DataType:
+    if any(map(pa.types.is_list, types)):  # A kernel's outputs of one element came as numbers.
+        types = [pa.list_(kind) if _is_number(kind) else kind for kind in types]
+    if pa.uint64() in types and any(map(pa.types.is_signed_integer, types)):
+        types = [_ANY_INTEGER if pa.types.is_integer(kind) else kind for kind in types]
     try:
         singles = [pa.schema([("column", kind)]) for kind in types]
         return pa.unify_schemas(singles, promote_options="permissive").types[0]
     except pa.ArrowException:
         return pa.large_string()
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -168,6 +177,9 @@ def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
         values = table[field.name]
         if field.type == pa.large_string() and values.type != field.type:
             return pa.array(map(as_text, values.to_pylist()), field.type)
+        if pa.types.is_list(field.type) and _is_number(values.type):
+            lists = [None if number is None else [number] for number in values.to_pylist()]
+            values = pa.array(lists, pa.list_(values.type))
         return values.cast(field.type, safe=not pa.types.is_floating(field.type))
 
     return pa.table([column(field) for field in schema], schema=schema)

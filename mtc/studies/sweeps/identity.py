@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,8 @@ class InputFiles:
         self._record = folder / INPUTS
         self._files = Files(self._record)
         self._shared = Walk({}).result(task).files
+        self._noted: set[Condition | None] = {None}
+        self.runs: deque[Future] = deque()  # Of commands: they tell what the programs read.
         named = matched.columns.values() if matched.for_python else ()
         self._columns = [values for values in named if values.dtype == object]
 
@@ -78,10 +81,22 @@ class InputFiles:
 
     def note(self, succeeded: np.ndarray, before: Survey) -> None:
         mentions = self._mentions(succeeded)
-        found = (self._files.condition(each, before[each]) for each in mentions if each in before)
-        if lines := [json.dumps(condition) + "\n" for condition in found if condition]:
+        found = [self._files.condition(each, before[each]) for each in mentions if each in before]
+        found += [Condition(path, self._files.state(path), False) for path in self._take_read()]
+        new = set(found) - self._noted
+        self._noted |= new
+        if lines := sorted(json.dumps(condition) + "\n" for condition in new):
             with self._record.open("a") as record:
                 record.writelines(lines)
+
+    def _take_read(self) -> set[str]:
+        read: set[str] = set()
+        for _ in range(len(self.runs)):  # Flows may be adding more.
+            if not (run := self.runs.popleft()).done():
+                self.runs.append(run)
+            elif run._failure() is None:
+                read.update(run.result()[1])
+        return read
 
     def _mentions(self, rows: np.ndarray) -> frozenset[Mention]:
         if not len(rows):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from mtc.studies.sweeps import names
 from mtc.studies.sweeps.columns import Need, convert
 from mtc.studies.sweeps.designs import cross, row_seeds
 from mtc.studies.sweeps.errors import TableError
-from mtc.studies.sweeps.reading import Cells, TableFile, read
+from mtc.studies.sweeps.reading import Cells, TableFile, read, with_index_as_columns
 
 SEED = "seed"
 _TOTAL = re.compile(r"(grand\s+)?(totals?|sum)\s*:?", re.IGNORECASE)
@@ -47,10 +48,20 @@ class Matched:
         }
 
     def submit(self, task: TaskBase, rows: slice | np.ndarray = slice(None)) -> FutureArray:
-        try:
+        with _fitting():
             return task.map(**self.arguments(rows))
-        except (TypeError, ValueError) as error:  # Such as two rows that name one output file.
-            raise TableError(f"the table does not fit its task: {error}") from error
+
+    def check_outputs(self, task: CommandTask) -> None:
+        with _fitting():
+            task.check_map(**self.arguments())
+
+
+@contextlib.contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:  # Such as two rows that name one output file.
+        raise TableError(f"the table does not fit its task: {error}") from error
 
 
 def match(task: TaskBase, table: Any, *, seed: int | None = None) -> Matched:
@@ -105,19 +116,26 @@ def _as_frame(table: Any) -> pd.DataFrame:
             name: list(values) if getattr(values, "ndim", 1) > 1 else values
             for name, values in table.items()
         }
+    table = list(table) if isinstance(table, Iterator) else table
     try:
-        return pd.DataFrame(table)
+        frame = pd.DataFrame(table)
     except (TypeError, ValueError) as error:
         raise TableError(
             f"a table is a DataFrame, a dict of columns, a list of dicts or a path ({error})"
         ) from None
+    if len(with_gaps := np.flatnonzero(frame.isna().any())):
+        as_given = pd.DataFrame(table, dtype=object)
+        for at in with_gaps.tolist():
+            if any(cell is None for cell in as_given.iloc[:, at]):
+                frame.isetitem(at, as_given.iloc[:, at])
+    return frame
 
 
 def _needs(
     task: TaskBase, headings: Sequence[Hashable], source: str
 ) -> tuple[dict[str, int], dict[int, Need]]:
     """The position of each parameter's column, and what that column must hold."""
-    declared = {given.name: Need(given.dtype, given.is_array) for given in task.inputs}
+    declared = {given.name: Need.of(given) for given in task.inputs}
     positions = names.assign(declared, headings, source)
     if task.takes_any_keyword:
         for at, heading in enumerate(headings):
@@ -131,11 +149,12 @@ def _from_frame(task: TaskBase, frame: pd.DataFrame) -> Matched:
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise TableError(f"the table has two columns named '{twice}'; rename one")
-    positions, needs = _needs(task, list(frame.columns), "the table")
-    converted = convert(Cells(frame, "the table", typed=True), needs)
+    whole = with_index_as_columns(frame).set_axis(frame.index)
+    positions, needs = _needs(task, list(whole.columns), "the table")
+    converted = convert(Cells(whole, "the table", typed=True), needs)
     return Matched(
         frame,
-        {name: frame.columns[at] for name, at in positions.items()},
+        {name: whole.columns[at] for name, at in positions.items()},
         {name: converted[at].to_numpy() for name, at in positions.items()},
     )
 
@@ -178,7 +197,7 @@ def _settled(need: Need, pieces: list[pd.Series], source: str) -> Need:
     if need.kind != "any":
         return need
     if isinstance(pieces[0].dtype, pd.StringDtype):
-        return Need(np.dtype(str))
+        return need._replace(dtype=np.dtype(str))
     if isinstance(pieces[-1].dtype, pd.StringDtype):
         raise TableError(
             f"{source}, column '{pieces[0].name}' has text after row {sum(map(len, pieces[:-1]))} "

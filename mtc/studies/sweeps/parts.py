@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from mtc.engine.journal.files import Survey
 from mtc.language.base import TaskBase
 from mtc.language.commands import CommandTask
-from mtc.language.future_array import FutureArray
 from mtc.studies.sweeps.folder import Folder, opened
 from mtc.studies.sweeps.identity import InputFiles, identify
 from mtc.studies.sweeps.matching import Matched
 from mtc.studies.sweeps.reading import with_index_as_columns
 from mtc.studies.sweeps.results import ERROR, beside, collect, output_labels
+from mtc.studies.sweeps.stretches import Submitted, left_to_run
 from mtc.studies.sweeps.writing import to_arrow
 
 FIRST_ROWS = 4  # Until something finishes, a row may be of any size.
 PART_BYTES = 32 << 20
 PART_SECONDS = 10.0  # About what an interruption costs.
+OVERDUE_SECONDS = 1.5 * PART_SECONDS  # Then rows are saved without waiting for their stretch.
 PENDING_BYTES = 8 * PART_BYTES
 PENDING_PARTS = 3  # Enough for quick tasks: one is written while the others run.
 PATIENCE_SECONDS = 0.5
 ROW_OVERHEAD_BYTES = 128
-
-
-class _Stretch(NamedTuple):
-    start: int  # The first row of the part that it belongs in.
-    rows: np.ndarray
-    is_retry: bool
 
 
 class _Pace:
@@ -59,14 +50,10 @@ class _Pace:
         self.part_rows = max(1, int(min(by_time, by_size, max(by_growth, self.part_rows))))
 
 
-class _Pending(NamedTuple):
-    stretch: _Stretch
-    files: Survey
-    futures: FutureArray
-
-
 def run_to_folder(task: TaskBase, matched: Matched, path: Path) -> int:
     """Runs the rows that have not yet succeeded there. Returns how many rows failed."""
+    if isinstance(task, CommandTask):  # Rows that run apart, even in two runs, may clash too.
+        matched.check_outputs(task)
     table = with_index_as_columns(matched.frame)
     with opened(path, identify(task, table), len(table)) as folder:
         with contextlib.closing(_Run(task, replace(matched, frame=table), folder)) as run:
@@ -80,27 +67,50 @@ class _Run:
         self._task, self._matched, self._folder = task, matched, folder
         self._inputs = InputFiles(folder.path, task, matched)
         self._pace = _Pace()
-        files = output_labels(task.output_names) if isinstance(task, CommandTask) else []
-        self._stretches = _stretches(folder, len(matched), self._pace, files)
-        self._pending: list[_Pending] = []
+        files = []
+        if isinstance(task, CommandTask):
+            self._task, files = task.noting(self._inputs.runs), output_labels(task.output_names)
+        self._left = collections.deque(left_to_run(folder, len(matched), files))
+        self._pending: list[Submitted] = []
+        self._last_saved = time.monotonic()
 
     def finish(self) -> int:
         self._inputs.check()
         failed = 0
         while self._pending or self._submit():
+            self._hold_back_if_large()
             if len(self._pending) < PENDING_PARTS and self._submit():
                 continue
-            if (finished := self._take_finished()) is None:
-                self._submit()  # Parts are slow to come, so devices may be idle: give them more.
+            if (finished := self._take_finished()) is not None:
+                first, *others = finished.by_size(PART_BYTES)
+                self._pending[:0] = others
+                failed += self._write(first)
+            elif time.monotonic() - self._last_saved > OVERDUE_SECONDS:
+                self._set_finished_rows_apart()
             else:
-                failed += self._write(finished)
+                self._submit()  # Parts are slow to come, so devices may be idle: give them more.
         return failed
 
     def close(self) -> None:
         for pending in self._pending:
             pending.futures.cancel()
 
-    def _take_finished(self) -> _Pending | None:
+    def _hold_back_if_large(self) -> None:
+        """Rows may prove far larger than those that their stretch was sized by."""
+        may_be = self._pending[0].futures._intake.sink.store.nbytes > PENDING_BYTES
+        if may_be and sum(each.sizes().sum() for each in self._pending) > PENDING_BYTES:
+            for pending in self._pending:
+                if not pending.futures.done():
+                    pending.futures.cancel()
+            self._set_finished_rows_apart()
+
+    def _set_finished_rows_apart(self) -> None:
+        self._last_saved = time.monotonic()
+        pieces = [piece for pending in self._pending for piece in pending.by_state()]
+        self._pending = [piece for piece, cancelled in pieces if not cancelled]
+        self._left.extendleft(piece.stretch for piece, cancelled in reversed(pieces) if cancelled)
+
+    def _take_finished(self) -> Submitted | None:
         """Any part will do, so that one slow row keeps no other part off the disk."""
         if not any(pending.futures.done() for pending in self._pending):
             with contextlib.suppress(TimeoutError):
@@ -112,42 +122,27 @@ class _Run:
 
     def _submit(self) -> bool:
         pending_rows = sum(len(each.futures) for each in self._pending)
-        if pending_rows and not self._pace.has_room(pending_rows):
+        if not self._left or (pending_rows and not self._pace.has_room(pending_rows)):
             return False
-        if (stretch := next(self._stretches, None)) is None:
-            return False
-        files = self._inputs.survey(stretch.rows)
-        futures = self._matched.submit(self._task, stretch.rows)
-        self._pending.append(_Pending(stretch, files, futures))
+        whole, count = self._left.popleft(), self._pace.part_rows
+        if len(whole.rows) > count:
+            self._left.appendleft(whole.cut(slice(count, None)))
+        stretch = whole.cut(slice(count))
+        files = self._inputs.survey(rows := stretch.numbers)
+        self._pending.append(Submitted(stretch, files, self._matched.submit(self._task, rows)))
         return True
 
-    def _write(self, pending: _Pending) -> int:
-        start, rows, is_retry = pending.stretch
-        outcome = collect(pending.futures, self._task.output_names)
+    def _write(self, finished: Submitted) -> int:
+        rows, start = finished.stretch.numbers, finished.stretch.amends
+        outcome = collect(finished.futures, self._task.output_names)
         succeeded = rows[outcome[ERROR].isna().to_numpy()]
-        self._inputs.note(succeeded, pending.files)
+        self._inputs.note(succeeded, finished.files)
         used = self._matched.headings.values()
         part = to_arrow(beside(self._matched.frame.iloc[rows], outcome, used))
-        if is_retry:
-            self._folder.amend(start, rows - start, part)
+        if start is None:
+            self._folder.add(rows.item(0), part)
         else:
-            self._folder.add(start, part)
+            self._folder.amend(start, rows - start, part)
+        self._last_saved = time.monotonic()
         self._pace.learn(len(rows), part.nbytes, len(succeeded))
         return len(rows) - len(succeeded)
-
-
-def _stretches(
-    folder: Folder, count: int, pace: _Pace, file_columns: list[str]
-) -> Iterator[_Stretch]:
-    """What is left to run: the failed rows of each part, and the rows between the parts."""
-    position = 0
-    for start, length in [*folder.parts(), (count, 0)]:
-        while position < start:
-            rows = np.arange(position, min(position + pace.part_rows, start))
-            yield _Stretch(position, rows, is_retry=False)
-            position += len(rows)
-        failed = start + folder.failed_rows(start, file_columns) if length else np.empty(0, int)
-        while len(failed):
-            rows, failed = failed[: pace.part_rows], failed[pace.part_rows :]
-            yield _Stretch(start, rows, is_retry=True)
-        position = start + length

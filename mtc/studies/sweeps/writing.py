@@ -6,8 +6,9 @@ import csv
 import json
 import os
 import secrets
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -17,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mtc.studies.sweeps import numerals
+from mtc.studies.sweeps import names, numerals
 from mtc.studies.sweeps.errors import TableError
 
 XLSX_ROWS, XLSX_COLUMNS, XLSX_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -66,24 +67,34 @@ def to_arrow(frame: pd.DataFrame) -> pa.Table:
 def _arrow_column(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.StringDtype):
         return pa.array(column, pa.large_string())
-    if column.dtype.kind == "c":
-        return _arrow_column(column.astype(object))
-    if column.dtype != object:
-        return pa.array(column)
+    if column.dtype != object and not _has_intervals(column.dtype):
+        with suppress(pa.ArrowException):  # As for complex numbers and long doubles.
+            return pa.array(column)
     cells = column.tolist()
     kinds = set(map(type, cells))
     if not any(issubclass(kind, dict | pd.Series) for kind in kinds):  # Arrow would mangle keys.
-        try:
-            return pa.array(cells if kinds <= {str, NoneType} else list(map(_arrow_cell, cells)))
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass  # Parquet has no type for these values, or none for all of them.
+        for change in (_arrow_cell, _listed):  # The second, for arrays of several dtypes.
+            with suppress(pa.ArrowException, OverflowError, UnicodeError):
+                return pa.array(cells if kinds <= {str, NoneType} else list(map(change, cells)))
+    # Parquet has no type for these values, or none for all of them.
     return pa.array(list(map(as_text, cells)), pa.large_string())
 
 
+def _has_intervals(dtype: Any) -> bool:
+    """As `pd.cut` makes. Parquet can't give such categories back."""
+    return isinstance(getattr(dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex)
+
+
 def _arrow_cell(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray) and type(cell) is not np.ndarray:
+        return cell.tolist()  # With None for what is masked.
     if isinstance(cell, np.ndarray) and cell.ndim > 1:
         return [_arrow_cell(row) for row in cell]
     return None if cell is pd.NA else cell
+
+
+def _listed(cell: Any) -> Any:
+    return cell.tolist() if isinstance(cell, np.ndarray) else _arrow_cell(cell)
 
 
 def as_text(cell: Any) -> str | None:
@@ -92,22 +103,49 @@ def as_text(cell: Any) -> str | None:
         return _encodable(cell)
     if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
         return None
-    return _json_text(cell) if isinstance(cell, _NESTED) else _encodable(str(cell))
+    return _json_text(cell) if _is_nested(cell) else _encodable(_in_full(cell))
+
+
+def _is_nested(value: Any) -> bool:
+    is_array = getattr(value, "ndim", 0) and hasattr(value, "__array__")
+    return isinstance(value, _NESTED) or bool(is_array) or hasattr(value, "tocoo")
+
+
+def _in_full(value: Any) -> str:
+    if isinstance(value, int | float | os.PathLike | np.generic):
+        return str(value)
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):  # For the arrays in it.
+        return str(value)
 
 
 def _json_text(value: Any) -> str:
-    return _encodable(json.dumps(_plain(value), default=str, ensure_ascii=False))
+    return _encodable(json.dumps(_plain(value), default=_in_full, ensure_ascii=False))
 
 
 def _plain(value: Any) -> Any:
     """In JSON's types, where `str` would abridge an array or a table."""
     if isinstance(value, pd.DataFrame):
-        value = value.to_dict("list")
+        only_numbers_rows = value.index.name is None and value.index.equals(
+            pd.RangeIndex(len(value))
+        )
+        value = value.reset_index(drop=only_numbers_rows, allow_duplicates=True)
+        value = _columns_of(value)
+    elif hasattr(value, "tocoo"):  # A sparse matrix.
+        value = {name: getattr(value.tocoo(), name) for name in ("shape", "row", "col", "data")}
+    elif not isinstance(value, _NESTED) and _is_nested(value):  # Another library's array.
+        value = np.asarray(value)
     if isinstance(value, dict | pd.Series):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         return value.tolist()
     return list(map(_plain, value)) if isinstance(value, _NESTED) else value
+
+
+def _columns_of(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for name, column in frame.items():
+        columns[names.unused(str(name), "_2", columns)] = column.tolist()
+    return columns
 
 
 def _encodable(text: str) -> str:

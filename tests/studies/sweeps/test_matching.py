@@ -1,4 +1,8 @@
+import typing
+from pathlib import Path
+
 import numpy as np
+import numpy.typing
 import pandas as pd
 import pytest
 
@@ -88,3 +92,50 @@ def test_nothing_may_be_given_twice():
         match_crossed(cool, [{"t": [1], "T": [2]}, parse_axis("t=3")])
     with pytest.raises(mtc.TableError, match="its own 'seed' column"):
         match(cool, {"t": [1], "T": [2], "Seed": [3]}, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cells", "expected"),
+    [
+        (bool | None, ["no", "yes", ""], [False, True, None]),
+        ("typing.Optional[str]", ["1.10", "", "2"], ["1.10", None, "2"]),
+        ("Union[int, None]", ["9007199254740993", "", ""], [2**53 + 1, None, None]),
+        (float | None, ["", "", ""], [None, None, None]),
+        (typing.Annotated[float, "m, s"], ["1", "2", "3"], [1.0, 2.0, 3.0]),
+        (int | str, ["a", "b", "c"], ["a", "b", "c"]),
+        (list[str], ['["a"]', "[]", "[]"], [["a"], [], []]),
+        (tuple[int, ...] | None, ["[1, 2]", "", "[]"], [(1, 2), None, ()]),
+        (np.typing.NDArray[np.float64], ["[1.5]"] * 3, [np.array([1.5])] * 3),
+        (Path, ["a.txt", "007", "b"], [Path("a.txt"), Path("007"), Path("b")]),
+        (complex, ["1+2j", "3", "1 - 1j"], [1 + 2j, 3 + 0j, 1 - 1j]),
+        (None, ["[1, 2]", "[3]", "[]"], [[1, 2], [3], []]),
+        (None, ["[m]", "[s]", "[1]"], ["[m]", "[s]", "[1]"]),
+    ],
+)
+def test_a_functions_cells_take_its_annotations(tmp_path, annotation, cells, expected):
+    def function(value): ...
+
+    function.__annotations__ = {"value": annotation} if annotation else {}
+    pd.DataFrame({"value": cells, "case": range(3)}).to_csv(tmp_path / "t.csv", index=False)
+    assert repr(match(mtc.task(function), tmp_path / "t.csv").arguments()["value"]) == repr(
+        expected
+    )
+
+
+def test_a_cell_that_does_not_fit_its_annotation_is_named(tmp_path):
+    @mtc.task
+    def mix(weights: list[float] | None): ...
+
+    (tmp_path / "t.csv").write_text("case,weights\na,\nb,[1]\nc,1 2\n")
+    with pytest.raises(mtc.TableError, match=r"row 4, column 'weights': '1 2' .* write a list"):
+        match(mix, tmp_path / "t.csv")
+
+
+def test_a_named_index_is_passed_like_a_column():
+    table = pd.DataFrame({"t": [1, 2], "T": [3, 4], "damping": [5, 6]}).set_index(["T", "damping"])
+    assert match(cool, table).arguments() == {"t": [1, 2], "T": [3, 4], "damping": [5, 6]}
+
+
+@pytest.mark.parametrize("table", [[{"depth": None}, {"depth": 3}], {"depth": [None, 3]}])
+def test_none_in_a_list_is_a_value(table):
+    assert repr(match(mtc.task(lambda depth: 0), table).arguments()) == "{'depth': [None, 3]}"

@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import mtc
 from mtc.studies.sweeps import folder, parts
 from mtc.studies.sweeps.identity import identify
+from tests.scripts import eventually
 
 pytestmark = pytest.mark.usefixtures("cpu_engine")
 
@@ -164,3 +166,91 @@ def variants(kind, number):
 def test_every_kind_of_task_is_known_by_what_it_computes(kind):
     first, again, other = (identify(variants(kind, number), TABLE) for number in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("words", "settings"),
+    [(["./simulate"], {}), (["cat", "input-{}"], {}), (["cat"], {"stdin": "input-{n}"})],
+)
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_change_to_what_a_program_read_is_noticed(
+    tmp_path, monkeypatch, words, settings, restored
+):
+    def write(version):
+        Path("simulate").write_text(f"#!/bin/sh\necho {version}")
+        Path("simulate").chmod(0o755)
+        Path("input-0").write_text(version)
+
+    def sweep(to):
+        with mtc.Engine(gpus=0, cpus=1, journal="journal") as engine:
+            mtc.sweep(task, {"n": [0]}, to=to)
+        return engine.report().restored
+
+    monkeypatch.chdir(tmp_path)
+    pieces = [[*word] for word in words]  # So that no name stands in the task's code.
+    task = mtc.command(
+        lambda n: ["".join(word).format(n) for word in pieces],
+        out={"text": "{n}.txt"},
+        stdout="text",
+        **settings,
+    )
+    write("old")
+    if restored:
+        sweep("earlier")
+    assert sweep("out") == restored
+    write("new")
+    with pytest.raises(mtc.TableError, match="has changed since"):
+        sweep("out")
+
+
+def test_rows_that_name_one_output_are_refused_before_any_runs(tmp_path):
+    task = mtc.command(lambda x, seed: ["true"], out={"o": f"{tmp_path}/{{x}}"}, stdout="o")
+    with pytest.raises(mtc.TableError, match="already an output"):
+        mtc.sweep(task, mtc.grid(seed=[1, 2], x=range(100)), to=tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_rows_that_turn_large_make_short_parts_and_run_once(tmp_path, monkeypatch):
+    for name, value in {"PART_BYTES": 1e6, "PENDING_BYTES": 4e6, "PATIENCE_SECONDS": 0.02}.items():
+        monkeypatch.setattr(parts, name, value)
+
+    @mtc.task
+    def fill(x: int):
+        with open(tmp_path / "log", "a") as log:
+            print(x, file=log)
+        time.sleep(0.002 * (x >= 1500))
+        return np.full(10_000 if x >= 1500 else 2, float(x))
+
+    out = mtc.sweep(fill, {"x": range(2200)}, to=tmp_path / "out")
+    assert [row[-1] for row in pd.read_parquet(out).result] == list(range(2200))
+    assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(2200))
+    large_rows = [(pd.read_parquet(file).x >= 1500).sum() for file in out.glob("*.parquet")]
+    assert max(large_rows) < 100
+
+
+def test_finished_rows_are_saved_while_their_stretch_still_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "OVERDUE_SECONDS", 0)
+    monkeypatch.setattr(parts, "FIRST_ROWS", 1000)
+
+    @mtc.task
+    def last_waits_for_a_part(x: int):
+        return x < 99 or bool(eventually(lambda: list(tmp_path.glob("part-*"))))
+
+    results = pd.read_parquet(mtc.sweep(last_waits_for_a_part, {"x": range(100)}, to=tmp_path))
+    assert results.x.tolist() == list(range(100)) and results.error.isna().all()
+
+
+def test_a_kernels_arrays_stay_arrays_though_some_have_one_element(tmp_path):
+    source = "__global__ void k(int n, double* y) { for (int i = 0; i < n; i++) y[i] = i; }"
+    kernel = mtc.kernel(source, block=1, out={"y": lambda n: n})
+    results = pd.read_parquet(mtc.sweep(kernel, mtc.grid(n=[1, 2], again=range(4)), to=tmp_path))
+    assert [row.tolist() for row in results.y] == [[0]] * 4 + [[0, 1]] * 4
+
+
+def test_columns_that_no_one_arrow_type_fits_keep_their_values(tmp_path):
+    table = pd.DataFrame({"x": range(64), "bin": pd.cut(range(64), [-1, 31, 63])})
+    task = mtc.task(lambda x: {"power": 2**x, "long": np.longdouble(x)})
+    results = pd.read_parquet(mtc.sweep(task, table, to=tmp_path))
+    assert list(map(int, results.power)) == [2**x for x in range(64)]
+    assert list(map(float, results.long)) == list(range(64))
+    assert set(results.bin) == {"(-1, 31]", "(31, 63]"}

@@ -1,10 +1,13 @@
 import csv
 import json
+import re
+import types
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import mtc
 from mtc.studies.sweeps import writing
@@ -74,3 +77,26 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
 def test_any_result_can_be_written_in_full(cell, text):
     column = pd.Series([None, cell], dtype=object)
     assert writing.to_arrow(column.to_frame("y"))["y"].to_pylist() == [None, text]
+
+
+def test_masks_and_arrays_of_several_types_survive_in_parquet():
+    frame = pd.DataFrame(
+        {
+            "masked": [np.ma.masked_equal([1, -999], -999), np.ma.array([2])],
+            "mixed": [np.float32([0.5]), np.float64([0.1])],
+        }
+    )
+    assert writing.to_arrow(frame).to_pydict() == {
+        "masked": [[1, None], [2]],
+        "mixed": [[0.5], [0.1]],
+    }
+
+
+def test_no_table_or_array_is_abridged_in_text():
+    series = pd.DataFrame({"T": [1, 2]}, pd.Index([0.5, 0.7], name="time"))
+    assert json.loads(writing.as_text(series)) == {"time": [0.5, 0.7], "T": [1, 2]}
+    assert json.loads(writing.as_text(series.reset_index(drop=True))) == {"T": [1, 2]}
+    assert json.loads(writing.as_text(scipy.sparse.eye(300).tocsr()))["col"] == list(range(300))
+    assert json.loads(writing.as_text(pd.Index(range(2000)))) == list(range(2000))
+    holder = writing.as_text(types.SimpleNamespace(values=np.arange(2000) / 3))
+    assert list(map(float, re.findall(r"[\d.]+e[-+]\d+", holder))) == list(np.arange(2000) / 3)
