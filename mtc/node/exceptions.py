@@ -16,17 +16,42 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     SyntaxError: ("msg", "filename", "lineno", "offset", "text", "end_lineno", "end_offset"),
     StopIteration: ("value",),
     SystemExit: ("code",),
+    AttributeError: ("name",),
+    NameError: ("name",),
 }
+_OUTER_FRAMES, _INNER_FRAMES = 20, 60  # Pickling a traceback recurses once for each.
 
 
 def make_picklable(error: BaseException) -> None:
     pickling_support.install(error)
-    for kind, reducer in list(copyreg.dispatch_table.items()):
-        if reducer is pickling_support.pickle_exception and issubclass(kind, tuple(_FIELDS)):
-            copyreg.pickle(kind, _with_fields)
+    seen, linked = set(), [error]
+    while linked:
+        if id(each := linked.pop()) in seen:
+            continue
+        seen.add(id(each))
+        _shorten(each)
+        if _fields(each) and copyreg.dispatch_table.get(type(each)):
+            copyreg.pickle(type(each), _with_fields)
+        inner = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        linked += [one for one in (each.__cause__, each.__context__, *inner) if one is not None]
+
+
+def _shorten(error: BaseException) -> None:
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    if (left_out := len(entries) - _OUTER_FRAMES - _INNER_FRAMES) > 0:
+        entries[_OUTER_FRAMES - 1].tb_next = entries[-_INNER_FRAMES]
+        error.add_note(f"{left_out} frames in the middle of its traceback were left out")
+
+
+def _fields(error: BaseException) -> list[str]:
+    own = (name for kind in _FIELDS if isinstance(error, kind) for name in _FIELDS[kind])
+    slots = copyreg._slotnames(type(error))  # type: ignore[attr-defined]
+    return [name for name in (*own, *slots) if hasattr(error, name)]
 
 
 def _with_fields(error: Any) -> Any:
     rebuild, arguments, *_ = pickling_support.pickle_exception(error)
-    names = (name for kind in _FIELDS if isinstance(error, kind) for name in _FIELDS[kind])
-    return rebuild, arguments, vars(error) | {name: getattr(error, name) for name in names}
+    return rebuild, arguments, vars(error) | {name: getattr(error, name) for name in _fields(error)}
