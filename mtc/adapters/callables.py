@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from mtc.language.base import TaskBase
-from mtc.language.function_arguments import Capture
 from mtc.language.functions import FunctionTask
 from mtc.language.future import Future
 
@@ -55,7 +54,6 @@ class Caller:
     def __init__(self) -> None:
         self._task_for = functools.lru_cache(_MOST_TASKS)(as_task)
         self._seen: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
-        self._capture = Capture("The call", by_reference=False)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future:
         if self._lasts(function):
@@ -65,8 +63,7 @@ class Caller:
         if type(function) is functools.partial:
             return self.call(function.func, function.args + args, function.keywords | kwargs)
         name = getattr(function, "__name__", type(function).__name__)
-        # As a fixed argument, its random generators give each call draws of its own.
-        return invoker(name)(self._capture.fix(function, "function"), *args, **kwargs)
+        return invoker(name)(function, *args, **kwargs)
 
     def _lasts(self, function: Any) -> bool:
         if type(function) is types.FunctionType:

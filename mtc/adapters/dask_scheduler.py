@@ -75,6 +75,7 @@ class _Layer:
     functions: list[Any]
     nodes: int = 0
     task: TaskBase | None = None
+    packed: Fixed | None = None  # Its functions, if it is too small for a task.
 
 
 class _Submission:
@@ -127,7 +128,9 @@ class _Submission:
         data = [self._values[item.key] if type(item) is Needed else item for item in given]
         if layer.nodes < _WORTH_A_TASK or len(data) > _MOST_ARGUMENTS:
             task = invoker(self._prefix(key), recipes.follow_packed)
-            future = task(layer.recipe, self._exactly(layer.functions + data, "node"))
+            # As in a task's own code, a generator that they use gives each call other draws.
+            layer.packed = layer.packed or self._capture.fix(layer.functions, "functions")
+            future = task(layer.recipe, layer.packed, self._exactly(data, "node"))
         else:
             layer.task = layer.task or self._task_for(key, layer)
             future = layer.task(*map(self._argument, data, range(len(data))))

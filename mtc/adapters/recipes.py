@@ -50,8 +50,8 @@ def follow(recipe: bytes, /, *given: Any) -> Any:
     return values[-1]
 
 
-def follow_packed(recipe: bytes, given: list[Any]) -> Any:
-    return follow(recipe, *given)
+def follow_packed(recipe: bytes, functions: list[Any], data: list[Any]) -> Any:
+    return follow(recipe, *functions, *data)
 
 
 def _call(parts: list[Any], keywords: tuple[str, ...]) -> Any:

@@ -226,3 +226,10 @@ def test_a_journal_restores_nodes_only_if_their_functions_are_unchanged(tmp_path
     assert run(lambda n: n + 1) == (count, 0)
     assert run(lambda n: n + 1) == (count, count)
     assert run(lambda n: n + 2) == (count + 1, 0)
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_a_captured_generator_gives_each_node_other_draws(get, count):
+    generator = np.random.default_rng(0)
+    draw = dask.delayed(lambda _: generator.random())
+    assert len(set(dask.compute(*map(draw, range(count))))) == count

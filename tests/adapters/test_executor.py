@@ -301,3 +301,14 @@ def test_an_interruption_does_not_wait_for_the_calls(tmp_path):
             futures[0].result()
         """
     assert "KeyboardInterrupt" in errors_after_ctrl_c(tmp_path, script)
+
+
+def test_a_method_of_an_object_that_is_used_once_keeps_its_seed(executor):
+    class Walker:
+        def __init__(self):
+            self.generator = np.random.default_rng(0)
+
+        def step(self):
+            return self.generator.random()
+
+    assert [executor.submit(Walker().step).result() for _ in range(2)] == [Walker().step()] * 2
