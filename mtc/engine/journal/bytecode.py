@@ -12,6 +12,8 @@ from typing import Any
 
 _PADDING = ("NOP", "EXTENDED_ARG")
 _DESCRIPTIVE = ("__doc__", "__firstlineno__")  # Stored by class bodies.
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", *_ATTRIBUTE_LOADS)
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
@@ -61,6 +63,18 @@ def _nested(code: CodeType) -> list[CodeType]:
 def names_used(code: CodeType) -> set[str]:
     """Globals and attributes alike."""
     return {name for each in _nested(code) for name in each.co_names}
+
+
+@functools.lru_cache(4096)
+def used_whole(code: CodeType) -> set[str]:
+    """The names whose objects it passes on, and doesn't only take an attribute of."""
+    found = set()
+    for each in _nested(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname not in _PADDING]
+        for step, following in itertools.pairwise(steps):
+            if step.opname in _LOADS and following.opname not in _ATTRIBUTE_LOADS:
+                found.add(step.argval)
+    return found
 
 
 @functools.lru_cache(4096)

@@ -19,7 +19,7 @@ import numpy as np
 import xxhash
 from cloudpickle import cloudpickle
 
-from mtc.engine.journal import bytecode, sources
+from mtc.engine.journal import bytecode, members, sources
 from mtc.engine.journal.files import Mention, may_name_file
 from mtc.engine.notices import say
 from mtc.language.base import TaskBase
@@ -37,17 +37,7 @@ from mtc.node.context import built_once
 _NUMBERS = frozenset({int, float, complex, bool, type(None)})
 _SIMPLE = _NUMBERS | {str, bytes}
 _MARSHAL = 2  # The last version whose output doesn't depend on which objects are shared.
-_CLASS_NOTES = frozenset(
-    [
-        "__doc__",
-        "__module__",
-        "__dict__",
-        "__weakref__",
-        "__firstlineno__",
-        "__slotnames__",
-        "_abc_impl",
-    ]
-)
+_LOOK_UPS = frozenset({"globals", "eval", "exec", "__subclasses__"})  # Find code by computed names.
 # What the kinds of task keep their code and their fixed arguments in.
 _TASK_PARTS = ("definition", "_function", "py_func", "_settings", "_fixed", "_bound")
 
@@ -78,6 +68,8 @@ def small_array_fingerprint(packed: Packed) -> Fingerprint | None:
     try:
         array = pickle.loads(packed.data)  # type: ignore[arg-type]
     except Exception:  # Its dtype's metadata may hold anything.
+        return None
+    if array.flags.fnc:
         return None
     head = _array_head(dtype_name(array.dtype), array.shape)
     inner = _sealed(head + marshal.dumps(_hashed(raw_bytes(array)), _MARSHAL))
@@ -144,7 +136,8 @@ class Walk:
             return self._packed(value)
         if kind is np.ndarray or isinstance(value, np.generic):
             data = value.tolist() if value.dtype.hasobject else _hashed(raw_bytes(value))
-            return ["array", kind is np.ndarray, dtype_name(value.dtype), value.shape, data]
+            word = "transposed" if value.flags.fnc else "array"  # Code can see the order.
+            return [word, kind is np.ndarray, dtype_name(value.dtype), value.shape, data]
         if isinstance(value, set | frozenset):
             members = sorted(map(self._digest, value))
             return ["set", kind, getattr(value, "__dict__", None), *members]
@@ -222,22 +215,29 @@ class Walk:
             name = self._library(scope.get("__name__") or "", code.co_qualname)
             made = (cells, defaults) if "<locals>" in code.co_qualname else None
             return [*name, made, None if sources.is_mtc(code.co_filename) else code]
-        used = bytecode.names_used(code)
+        used, whole = bytecode.names_used(code), bytecode.used_whole(code)
         names = sorted(global_names(code) & scope.keys() - {"__file__", "__doc__"})
-        values = [self._as_used(each, used, ()) for each in (*map(scope.get, names), *cells)]
+        found = zip((*names, *code.co_freevars), (*map(scope.get, names), *cells), strict=True)
+        values = [self._as_used(name, value, used, whole, ()) for name, value in found]
+        if used & _LOOK_UPS and _is_imported(module := sys.modules.get(scope.get("__name__", ""))):
+            values.append(module)
         imported = sorted(sources.imported_code(code, scope.get("__package__")).items())
-        return ["function", code, defaults, vars(function), names, values, imported]
+        called = function.__name__.encode()
+        return ["function", called, code, defaults, vars(function), names, values, imported]
 
-    def _as_used(self, value: Any, used: set[str], inside: tuple[Any, ...]) -> Any:
+    def _as_used(
+        self, name: str, value: Any, used: set[str], whole: set[str], inside: tuple[Any, ...]
+    ) -> Any:
         """Of the user's own modules, only the attributes that the code names count."""
         if not (isinstance(value, types.ModuleType) and sources.is_own_module(value)):
             return value
-        members = vars(value)
         if value in inside:
             return value.__name__
-        if not (names := sorted(used & members.keys() - {"__file__"})) or "getattr" in used:
+        names = sorted(used & vars(value).keys() - {"__file__"})
+        if name in whole or not names or "__dict__" in used:
             return value
-        return {name: self._as_used(members[name], used, (*inside, value)) for name in names}
+        inside = (*inside, value)
+        return {each: self._as_used(each, vars(value)[each], used, whole, inside) for each in names}
 
     def _module(self, module: types.ModuleType) -> list[Any]:
         if not sources.is_own_module(module):
@@ -247,8 +247,7 @@ class Walk:
     def _class(self, kind: type) -> list[Any]:
         if not _is_own_class(kind):
             return self._library(kind.__module__, kind.__qualname__)
-        members = sorted(item for item in vars(kind).items() if item[0] not in _CLASS_NOTES)
-        return ["class", kind.__name__, type(kind), kind.__bases__, *members]
+        return ["class", kind.__name__, type(kind), kind.__bases__, *members.of_class(kind)]
 
     def _library(self, module_name: str, name: str) -> list[Any]:
         path = sources.file_of(sys.modules.get(module_name))
@@ -262,7 +261,7 @@ class Walk:
             reducer: Any = copyreg.dispatch_table.get(kind)
             reduction = reducer(value) if reducer else value.__reduce_ex__(5)
         except Exception:  # A lock or an open file, say, in a module that workers import.
-            return ["opaque", kind]
+            return ["opaque", kind, *members.of_opaque(value)]
         if isinstance(reduction, str):
             return self._library(getattr(value, "__module__", None) or "", reduction)
         maker, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
@@ -291,6 +290,12 @@ def _hashed(data: Any) -> bytes:
 
 def _sealed(digests: bytes) -> bytes:
     return b"#" + _hashed(digests)
+
+
+def _is_imported(module: types.ModuleType | None) -> bool:
+    """Of a script, workers have only what its code names."""
+    is_module = module is not None and module.__name__ != "__main__"
+    return is_module and cloudpickle._should_pickle_by_reference(module)
 
 
 def _is_own_class(kind: type) -> bool:

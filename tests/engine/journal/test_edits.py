@@ -161,6 +161,63 @@ def test_a_project_can_be_moved(rerun, folder):
     assert json.loads(run_script(moved, SCRIPT)[0]) == ["array"]  # It captured the old place.
 
 
+ROUNDABOUT = """
+    import struct
+    import pydantic
+
+    MASS, RATE, LAYOUT = 3, {0}, struct.Struct("{0}i")
+
+    def model_a():
+        return {0}
+
+    def run(name):
+        return globals()["model_" + name]()
+
+    class Settings(pydantic.BaseModel):
+        rate: float = pydantic.Field(1, le={0})
+
+        @pydantic.field_validator("rate")
+        @classmethod
+        def checked(cls, rate):
+            return rate
+"""
+SOLVERS = """
+    class Solver:
+        @classmethod
+        def first(cls):
+            return cls.__subclasses__()[0].order
+
+    class Euler(Solver):
+        order = {0}
+"""
+
+
+def test_edits_are_seen_by_roundabout_ways_and_nothing_else_is_taken_for_one(folder):
+    script = """
+        import numpy as np
+        import mtc, model, solvers
+
+        def rate_of(constants):
+            return constants.RATE
+
+        array = np.ones((2, 2), order=" CF"[model.RATE])
+        with mtc.Engine(gpus=0, cpus=1, journal="run.journal") as engine:
+            mtc.task(lambda: model.MASS * rate_of(model))()
+            mtc.task(lambda: model.run("a"))()
+            mtc.task(lambda: model.LAYOUT.size)()
+            mtc.task(lambda: solvers.Solver.first())()
+            mtc.task(lambda settings: settings.rate)(model.Settings())
+            mtc.task(lambda array: array.strides)(array)
+        print(engine.report().restored)
+    """
+    restored = []
+    for version in (1, 1, 2):
+        write_script(folder, ROUNDABOUT.format(version), "model.py")
+        write_script(folder, SOLVERS.format(version), "solvers.py")
+        restored.append(int(run_script(folder, script, PYTHONDONTWRITEBYTECODE="1")[0]))
+    assert restored == [0, 6, 0]
+
+
 DRAWS = """
     import json, random
     import numpy as np

@@ -1,0 +1,41 @@
+"""Which members make a class, or an object that can't be pickled, what it is."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import types
+from typing import Any
+
+from mtc.model.atoms import ATOMS
+
+_NOTES = ("__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
+# These follow from the rest, and hold addresses or caches that differ from run to run.
+_DERIVED = frozenset(
+    {"_abc_impl", "__signature__", "__pydantic_core_schema__", "__pydantic_validator__"}
+    | {"__pydantic_serializer__", "__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"}
+)
+_ADDRESS = re.compile(r"0x[0-9a-f]+|:\d{6,}")
+
+
+def of_class(kind: type) -> list[tuple[str, Any]]:
+    members = {name: each for name, each in vars(kind).items() if name not in _DERIVED}
+    if decorators := members.get("__pydantic_decorators__"):  # Their functions are members too.
+        members["__pydantic_decorators__"] = _ADDRESS.sub("", repr(decorators)).encode()
+    if annotate := members.get("__annotate_func__"):  # Its closure holds the whole class body.
+        members["__annotate_func__"] = getattr(annotate, "__code__", annotate)
+    return sorted(item for item in members.items() if item[0] not in _NOTES)
+
+
+def of_opaque(value: Any) -> list[Any]:
+    """The plain fields of a built-in object, such as the format of a `struct.Struct`."""
+    fields = []
+    for name, field in vars(type(value)).items():
+        if name[0] != "_" and type(field) in (
+            types.GetSetDescriptorType,
+            types.MemberDescriptorType,
+        ):
+            with contextlib.suppress(Exception):  # As from a connection that is closed.
+                if type(content := getattr(value, name)) in ATOMS:
+                    fields.append(ascii(content).encode())
+    return fields
