@@ -63,6 +63,8 @@ def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> No
             if length is not None and is_numeric(value):
                 outcome.values.append((ids, _as_rows(value[ints(take(keys, rows))])))
                 continue
+            if length is not None and hasattr(value, "iloc"):  # By position, not by label.
+                value = value.iloc
         except Exception as error:
             outcome.errors.update(dict.fromkeys(ids.tolist(), Failure(error)))
             continue

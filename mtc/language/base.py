@@ -14,6 +14,7 @@ import numpy as np
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.model.arrays import on_device
+from mtc.model.atoms import ATOMS
 from mtc.model.task import Options
 
 MOST_ROWS = 1 << 31
@@ -108,17 +109,29 @@ def hint(name: str, known: Iterable[str]) -> str:
     return f". It has: {', '.join(known) or 'none'}."
 
 
-def as_column(value: Any) -> list[Any] | range | np.ndarray | FutureArray | None:
-    """The rows of an argument of `map`, or None if it is to be repeated."""
+def as_column(
+    value: Any, capture: Callable[[Any], Any]
+) -> list[Any] | range | np.ndarray | FutureArray | None:
+    """The rows of an argument of `map`, or None if it is to be repeated.
+
+    An iterator may refill one object, so `capture` gets each of its rows as it comes.
+    """
     if isinstance(value, list | range | FutureArray):
         return value
     if isinstance(value, Iterator):
-        return list(value)
+        return [row if type(row) in ATOMS else capture(row) for row in value]
     if not hasattr(value, "ndim") or hasattr(value, "columns") or not value.ndim:
         return None
     if on_device(value):
         return value.get() if hasattr(value, "get") else np.asarray(value.cpu())
-    return np.asanyarray(value) if hasattr(value, "__array__") else None
+    if not hasattr(value, "__array__"):
+        return None
+    array = np.asanyarray(value)
+    # pandas makes floats of integers that have a gap among them.
+    rounded = (
+        array.dtype.kind == "f" and getattr(getattr(value, "dtype", None), "kind", "f") in "iuO"
+    )
+    return list(value) if rounded and np.isnan(array).any() else array
 
 
 def row_count(task_name: str, columns: Mapping[Any, Any]) -> int:

@@ -19,6 +19,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
+import numpy as np
+
 from mtc.language import claims
 from mtc.language.base import Input, TaskBase, as_column, hint, row_count
 from mtc.language.claims import Claim
@@ -210,7 +212,7 @@ class CommandTask(TaskBase):
 
     def _plan_map(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[_Call]:
         values: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        rows = {key: as_column(value) for key, value in values.items()}
+        rows = {key: as_column(value, _copied) for key, value in values.items()}
         count = row_count(self.name, {describe_argument(key): rows[key] for key in rows})
         columns = [[values[key]] * count if rows[key] is None else rows[key] for key in rows]
         split = len(args)
@@ -316,6 +318,10 @@ def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
     if type(value) is dict:
         return {key: _rebuilt(item, convert) for key, item in value.items()}
     return convert(value)
+
+
+def _copied(value: Any) -> Any:
+    return _rebuilt(value, lambda item: item.copy() if isinstance(item, np.ndarray) else item)
 
 
 def _place(written: outputs.Written, names: tuple[str, ...], finals: tuple[str, ...]) -> Any:

@@ -66,12 +66,16 @@ class Capture:
         """The cell for what a flow returned."""
         return value if type(value) in ATOMS else self._capture(value, None, intake, False, [], [])
 
-    def fix(self, value: Any, key: Any) -> Any:
+    def fix(self, value: Any, key: Any, shared: bool = True) -> Any:
         if type(value) in ATOMS:
             return value
         futures: list[Future] = []
         paths: list[PurePath] = []
-        return Fixed(self._capture(value, key, None, True, futures, paths), futures, paths)
+        return Fixed(self._capture(value, key, None, shared, futures, paths), futures, paths)
+
+    def row(self, key: Any, value: Any) -> Any:
+        """One call's argument, captured now for a map that is made later."""
+        return value if isinstance(value, Future) else self.fix(value, key, shared=False)
 
     def _capture(
         self,

@@ -196,7 +196,10 @@ class FunctionTask(TaskBase):
             args, kwargs = self._with_fixed(args, kwargs)
         form = self._form(len(args), tuple(kwargs))
         values: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        rows = {key: as_column(value) for key, value in values.items()}
+        rows = {
+            key: as_column(value, functools.partial(self._capture.row, key))
+            for key, value in values.items()
+        }
         count = row_count(self.name, {describe_argument(key): rows[key] for key in rows})
         columns = [
             self._capture.repeated(values[key], key, count, scope.intake)

@@ -70,6 +70,10 @@ class Argument(abc.ABC):
             return self.literal(value if futures is None else futures.result())
         return _one_future(futures)
 
+    def row(self, value: Any) -> Any:
+        """One call's argument, captured now for a map that is made later."""
+        return value.copy() if isinstance(value, np.ndarray | np.void | list | dict) else value
+
     def take(self, value: Any, intake: Intake) -> Any:
         """The cell for one call: a literal, or a `Held` future."""
         futures = self._futures_in(value)
@@ -211,6 +215,9 @@ class ArrayArgument(Argument):
     def fix(self, value: Any) -> Any:
         fixed = super().fix(value)
         return Held(fixed) if type(fixed) is tuple else fixed
+
+    def row(self, value: Any) -> Any:
+        return value if isinstance(value, Future) else self.fix(value)
 
     def take(self, value: Any, intake: Intake) -> Any:
         if type(value) is Held:

@@ -159,7 +159,11 @@ class KernelTask(TaskBase):
         began = time.perf_counter()
         values = self._bind(*args, **self._named(kwargs))
         optional, intake = self._defaults | self._fixed, scope.intake
-        rows = {n: as_column(v) for n, v in values.items() if v is not optional.get(n)}
+        rows = {
+            name: as_column(value, self._arguments[name].row)
+            for name, value in values.items()
+            if value is not optional.get(name)
+        }
         count = row_count(self.name, rows)
         held: list[Any] = []
         columns = [

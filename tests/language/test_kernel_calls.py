@@ -204,3 +204,14 @@ def test_masks_inside_a_list_are_refused(cpu_engine):
 def test_no_neighbour_in_a_list_rounds_an_integer(cpu_engine, neighbour):
     same = mtc.kernel("__global__ void k(long x, long* y) { *y = x; }", block=1, out={"y": ()})
     assert same.map([np.int64(2**62 + 1), neighbour]).result().tolist() == [2**62 + 1, 1]
+
+
+def test_an_iterator_that_refills_one_array_gives_each_row_what_it_held(cpu_engine):
+    def frames(buffer):
+        for buffer[0] in range(3):
+            yield buffer
+
+    source = "__global__ void k(const int* x, int2 v, int* y) { *y = 10 * *x + v.x; }"
+    first = mtc.kernel(source, block=1, out={"y": ()})
+    assert first.map(frames(np.zeros(1)), frames([0, 0])).result().tolist() == [0, 11, 22]
+    assert mtc.task(lambda x: x[0]).map(frames({})).result() == [0, 1, 2]

@@ -9,6 +9,7 @@ import time
 import traceback
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtc
@@ -367,3 +368,42 @@ def test_a_forked_child_never_answers_for_its_task(exits):
         return "the child"
 
     assert mtc.task(forking)().result() == 3 * exits
+
+
+def test_an_error_from_deep_down_arrives_with_both_ends_of_its_traceback(cpu_engine):
+    def descend(depth):
+        try:
+            return descend(depth - 1) if depth else 1 / 0
+        except ZeroDivisionError as error:
+            if depth == 700:
+                raise ValueError("the real cause") from error
+            raise
+
+    error = mtc.task(descend)(700).exception()
+    assert type(error) is ValueError and type(error.__cause__) is ZeroDivisionError
+    assert "frames in the middle" in error.__cause__.__notes__[0]
+    assert type(mtc.task(descend)(-1).exception()) is RecursionError
+
+
+def test_an_endless_chain_of_causes_fails_only_its_call(cpu_engine):
+    def fail():
+        error = None
+        for attempt in range(5000):
+            error, earlier = ValueError(attempt), error
+            error.__cause__ = earlier
+        raise error
+
+    with pytest.raises(TypeError, match="raised ValueError: 4999"):
+        mtc.task(fail)().result()
+
+
+def test_an_errors_slots_arrive(cpu_engine):
+    error = mtc.task(lambda: np.zeros(2).sum(axis=3))().exception()
+    assert (error.axis, str(error)) == (3, "axis 3 is out of bounds for array of dimension 1")
+    assert mtc.task(lambda: np.missing)().exception().name == "missing"
+
+
+def test_a_series_keeps_its_integers_and_its_order(cpu_engine):
+    same = mtc.task(lambda x: x)
+    assert same.map(pd.Series([2**53 + 1, None], dtype="Int64")).result()[0] == 2**53 + 1
+    assert same(pd.Series([30, 10, 20]).sort_values()).rows(3).result() == [10, 20, 30]
