@@ -7,16 +7,30 @@ only when it has changed.
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import enum
 import functools
 import io
 import itertools
+import numbers
 import pickle
 import threading
 import types
+import typing
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+    Sequence,
+    Set,
+)
 from typing import Any, Generic, TypeVar
 
 from cloudpickle import cloudpickle
@@ -27,6 +41,10 @@ from mtc.model.captured import Captured, goes_by_value
 SETTER_MARK = b"_fill_skeleton"  # In every pickle that holds such a class.
 _MOST_REMEMBERED = 128
 _DEFINING = threading.RLock()
+_ABSTRACT: list[Any] = [
+    *(getattr(numbers, name) for name in numbers.__all__),
+    *(Sequence, MutableSequence, Mapping, MutableMapping, Set, MutableSet),
+]
 
 Classes = tuple[type, ...]
 Made = TypeVar("Made")
@@ -47,13 +65,33 @@ def leaving(kind: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
     if issubclass(kind, enum.Enum):
         body |= enums.namespace(kind)
         attributes = enums.attributes(kind)
-        members = {name: each for name, each in members.items() if name not in attributes}
+        members = {name: each for name, each in members.items() if name not in kind._member_map_}
     else:
         bases, body = arguments[2], arguments[3] | body
-        if slots := vars(kind).get("__slots__"):
+        if typing.NamedTuple in bases:  # It makes its own slots, and its own way to be generic.
+            members.pop("__class_getitem__", None)
+        elif typing.is_typeddict(kind):  # Its members include those that it inherits.
+            bases = tuple(base for base in bases if typing.get_origin(base) is Generic)
+        elif (slots := vars(kind).get("__slots__")) is not None:
             body["__slots__"] = slots  # Or its copy would have a `__dict__`.
     description = type(kind), kind.__name__, bases, body, arguments[-2]
-    return skeleton, description, (members, attributes), None, None, _fill_skeleton
+    return (
+        skeleton,
+        description,
+        (members, (attributes, _registrations(kind))),
+        None,
+        None,
+        _fill_skeleton,
+    )
+
+
+def _registrations(kind: type) -> list[abc.ABCMeta]:
+    """The standard abstract classes that it belongs to only because it was registered."""
+    return [
+        abstract
+        for abstract in _ABSTRACT
+        if issubclass(kind, abstract) and not any(issubclass(b, abstract) for b in kind.__bases__)
+    ]
 
 
 def skeleton(
@@ -66,10 +104,13 @@ def skeleton(
         return cloudpickle._make_skeleton_class(metaclass, name, bases, body, key, None)
 
 
-def _fill_skeleton(kind: type, state: tuple[dict[str, Any], enums.Attributes]) -> None:
+def _fill_skeleton(kind: type, state: Any) -> None:
     cloudpickle._class_setstate(kind, state)
+    attributes, registrations = state[1]
     if issubclass(kind, enum.Enum):
-        enums.set_attributes(kind, state[1])
+        enums.set_attributes(kind, attributes)
+    for abstract in registrations:
+        abstract.register(kind)
 
 
 @contextlib.contextmanager

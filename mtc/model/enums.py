@@ -6,18 +6,23 @@ That loses their attributes and aliases, so here they are copied instead.
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import copyreg
 import enum
 from typing import Any
 
 Attributes = dict[str, dict[str, Any]]  # By the member's name.
+_LOOKED_UP_BY = "_values_"  # A member may answer to several.
 _KEPT_BY_ENUM = frozenset({"_value_", "_name_", "_sort_order_", "_inverted_", "__objclass__"})
 
 
 def is_named_member(value: Any) -> bool:
     """A combination of flags may have no name of its own."""
-    return isinstance(value, enum.Enum) and value._name_ in type(value).__members__
+    return isinstance(value, enum.Enum) and type(value)._member_map_.get(value._name_) is value
+
+
+def member(kind: type[enum.Enum], name: str) -> Any:
+    return kind._member_map_[name]
 
 
 def namespace(kind: type[enum.Enum]) -> dict[str, Any]:
@@ -27,44 +32,50 @@ def namespace(kind: type[enum.Enum]) -> dict[str, Any]:
 
 
 def attributes(kind: type[enum.Enum]) -> Attributes:
-    return {
-        name: {"_value_": member._value_, **own_attributes(member)}
-        for name, member in kind.__members__.items()
+    found = {
+        name: {"_value_": each._value_, _LOOKED_UP_BY: [], **own_attributes(each)}
+        for name, each in kind._member_map_.items()
+        if name == each._name_
     }
+    for value, each in kind._value2member_map_.items():
+        if is_named_member(each):
+            found[each._name_][_LOOKED_UP_BY].append(value)
+    return found
 
 
-def own_attributes(member: enum.Enum) -> dict[str, Any]:
-    return {name: each for name, each in vars(member).items() if name not in _KEPT_BY_ENUM}
+def own_attributes(of: enum.Enum) -> dict[str, Any]:
+    return {name: each for name, each in vars(of).items() if name not in _KEPT_BY_ENUM}
 
 
 def set_attributes(kind: type[enum.Enum], wanted: Attributes) -> None:
     by_value = kind._value2member_map_
+    for value in [value for value, each in by_value.items() if is_named_member(each)]:
+        del by_value[value]
     for name, new in wanted.items():
-        member = kind[name]
-        with contextlib.suppress(TypeError, KeyError):  # Only hashable values are listed.
-            by_value[new["_value_"]] = by_value.pop(member._value_)
-        for old in own_attributes(member):
-            del vars(member)[old]
-        vars(member).update(new)
+        fields = vars(each := member(kind, name))
+        for old in own_attributes(each):
+            del fields[old]
+        fields.update(new)
+        by_value.update(dict.fromkeys(fields.pop(_LOOKED_UP_BY), each))
 
 
-def _data(member: enum.Enum) -> tuple[Any, ...]:
+def _data(of: enum.Enum) -> tuple[Any, ...]:
     """The arguments for its mixed-in type, such as `int`. They may differ from its value."""
-    reduction: Any = object.__reduce_ex__(member, 2)
+    reduction: Any = object.__reduce_ex__(of, 2)
     make, arguments = reduction[:2]
     if make is copyreg.__newobj__:  # type: ignore[attr-defined]
         return tuple(arguments[1:])
-    return tuple(arguments) if make is type(member) else (member._value_,)
+    return tuple(arguments) if make is type(of) else (of._value_,)
 
 
 def _new_member(kind: Any, recipe: Any) -> Any:
     mixed_in = kind._member_type_
     value, data = recipe[0] if mixed_in is tuple else recipe  # Enum wraps a tuple's arguments.
-    member = mixed_in.__new__(kind, *data)
-    if mixed_in in (dict, list, set):
-        mixed_in.__init__(member, value)
-    member._value_ = value
-    return member
+    made = mixed_in.__new__(kind, *data)
+    if isinstance(made, dict | set | list | collections.deque):
+        (mixed_in.update if isinstance(made, dict | set) else mixed_in.extend)(made, value)
+    made._value_ = value
+    return made
 
 
 def _stay_bare(*_: Any) -> None:

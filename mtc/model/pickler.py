@@ -9,7 +9,7 @@ import sys
 import typing
 import weakref
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -17,19 +17,30 @@ import numpy as np
 
 from mtc.model import classes, enums
 from mtc.model.captured import goes_by_value
+from mtc.model.cycles import Cycles
 
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
 
 class Pickler(cloudpickle.Pickler):
+    @functools.cached_property
+    def _cycles(self) -> Cycles:
+        return Cycles()
+
     def reducer_override(self, value: Any) -> Any:
         if reduce := _REDUCERS.get(type(value)):
             return reduce(value)
-        if isinstance(value, type) and goes_by_value(value):
-            return classes.leaving(value, super().reducer_override(value))
+        if isinstance(value, type | FunctionType):
+            if (reduction := super().reducer_override(value)) is NotImplemented:
+                return reduction
+            if isinstance(value, FunctionType):
+                return self._cycles.of_function(value, reduction)
+            if goes_by_value(value):
+                return self._cycles.of_class(value, classes.leaving(value, reduction))
+            return reduction
         if enums.is_named_member(value) and goes_by_value(type(value)):
-            return operator.getitem, (type(value), value._name_)  # A copied value may differ.
-        return super().reducer_override(value)
+            return enums.member, (type(value), value._name_)  # A copied value may differ.
+        return NotImplemented
 
 
 def _code(bare: bytes, constants: tuple[Any, ...]) -> CodeType:
@@ -58,12 +69,24 @@ def _reduce_cached_property(member: functools.cached_property[Any]) -> Any:
 
 
 def _reduce_weak_dict(mapping: Any) -> Any:
-    """Every `functools.singledispatch` function has one."""
+    """Every `functools.singledispatch` function has one. Other keys would vanish on arrival."""
+    if not all(isinstance(key, type) for key in mapping):
+        return NotImplemented
     return type(mapping), (), None, None, iter(list(mapping.items()))
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _reduce_cached(function: Any) -> Any:
+    added = vars(function).keys() - {
+        *functools.WRAPPER_ASSIGNMENTS,
+        "__wrapped__",
+        "cache_parameters",
+    }
+    attributes = {name: getattr(function, name) for name in sorted(added)}
+    return _cached, (function.__wrapped__, function.cache_parameters()), attributes
 
 
 def _unless_importable(reduce: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -87,7 +110,7 @@ def _reduce_alias(alias: Any) -> Any:
 
 
 _BY_NAME: dict[Any, Callable[[Any], Any]] = {
-    type(functools.cache(id)): lambda f: (_cached, (f.__wrapped__, f.cache_parameters())),
+    type(functools.cache(id)): _reduce_cached,
     typing.NewType: lambda new: (typing.NewType, (new.__name__, new.__supertype__)),
     typing.ParamSpec: lambda variable: (typing.ParamSpec, (variable.__name__,)),
     typing.TypeVarTuple: lambda variable: (typing.TypeVarTuple, (variable.__name__,)),
@@ -99,6 +122,5 @@ _REDUCERS: dict[Any, Callable[[Any], Any]] = {
     np.vectorize: _reduce_vectorized,
     functools.cached_property: _reduce_cached_property,
     weakref.WeakKeyDictionary: _reduce_weak_dict,
-    weakref.WeakValueDictionary: _reduce_weak_dict,
     **{kind: _unless_importable(reduce) for kind, reduce in _BY_NAME.items()},
 }

@@ -47,6 +47,7 @@ def _callee(task: Task) -> Callee:
         function = unpack(task.code.packed, generators=generators, states=classes)
     except Exception as error:
         error.add_note(f"while a worker was loading the task {task.name}")
+        error.add_note("A class that can't be copied works from a module beside the script.")
         return Callee(_raising(error), [])
     if imported := sys.modules.keys() - before:
         _module_generators.extend(_generators_in(imported))

@@ -1,13 +1,17 @@
 """What a script defines behaves in a worker as it does in the script."""
 
+import abc
+import collections
 import dataclasses
 import datetime
 import decimal
 import enum
 import functools
 import json
+import numbers
 import sys
 import typing
+import weakref
 
 import numpy as np
 import pytest
@@ -50,7 +54,7 @@ def enums_with_mixed_in_types():
         for mixed_in, value in [
             (Body, 4),
             (tuple, (1, 2)),
-            (dict, {"a": 1}),
+            (collections.OrderedDict, {"a": 1}),
             (frozenset, {1}),
             (str, "text"),
             (np.float64, 1.5),
@@ -143,13 +147,90 @@ def a_metaclass():
     return extend
 
 
+def instances_that_their_own_methods_use():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Cell:
+        x: int
+
+        def cost(self):
+            return is_wall(self), costs[self], Cell.ORIGIN
+
+    def is_wall(cell, walls=frozenset({Cell(1)})):
+        return cell in walls
+
+    class Step(typing.NamedTuple):
+        length: int
+
+        def kind(self):
+            return Kind(self).name, unit[0]
+
+    class Kind(enum.Enum):
+        SHORT = Step(1)
+
+    class Shape(abc.ABC):
+        @abc.abstractmethod
+        def area(self): ...
+
+        def in_squares(self):
+            return self.area() / square.area()
+
+    class Square(Shape):
+        def area(self):
+            return 4
+
+    Cell.ORIGIN, costs, unit, square = Cell(0), {Cell(1): 5}, Step(1), Square()
+    return lambda: (Cell(1).cost(), Kind.SHORT.value.kind(), Square().in_squares())
+
+
+def unusual_enums():
+    class Unit(enum.Enum):
+        def __new__(cls, *spellings):
+            member = object.__new__(cls)
+            member._value_ = spellings[0]
+            cls._value2member_map_.update(dict.fromkeys(spellings, member))
+            return member
+
+        METRE = "m", "metre"
+
+    class Code(enum.IntEnum):
+        OTHER = 0
+
+        @classmethod
+        def _missing_(cls, value):
+            member = int.__new__(cls, value)
+            member._name_, member._value_ = "OTHER", value
+            return member
+
+    seven = Code(7)
+    return lambda: (Unit("metre"), int(seven))
+
+
+def registered_and_slotted_classes():
+    @numbers.Number.register
+    class Zero:
+        __slots__ = ()
+
+    return lambda: (isinstance(Zero(), numbers.Number), hasattr(Zero(), "__dict__"))
+
+
 def type_hints():
     metres, arguments = typing.NewType("metres", float), typing.ParamSpec("arguments")
 
     def stretch(length: metres, *args: arguments.args) -> metres:
         return metres(2 * length)
 
-    return lambda: stretch(2.0)
+    item = typing.TypeVar("item")
+
+    class Pair(typing.NamedTuple, typing.Generic[item]):
+        first: item
+
+    class Required(typing.TypedDict):
+        size: int
+
+    class Options(Required, total=False):
+        name: str
+
+    return lambda: (stretch(2.0), Pair[int](1), Options(size=1), Options.__required_keys__)
 
 
 def a_vectorized_function():
@@ -162,7 +243,8 @@ def a_vectorized_function():
     [
         *(enum_with_init, enum_with_new, enums_with_mixed_in_types, aliases_and_flags),
         *(values_that_equal_no_copy, cached_members, single_dispatch, a_registry_of_subclasses),
-        *(a_metaclass, type_hints, a_vectorized_function),
+        *(a_metaclass, type_hints, a_vectorized_function, instances_that_their_own_methods_use),
+        *(unusual_enums, registered_and_slotted_classes),
     ],
 )
 def test_a_task_gives_what_the_script_would(cpu_engine, idiom):
@@ -209,6 +291,28 @@ def test_a_result_leaves_the_scripts_registry_as_it_was(cpu_engine):
 
     assert type(same(Euler()).result()) is Euler
     assert registry == {"Euler": Euler}
+
+
+def test_a_method_finds_an_instance_in_a_global_set(tmp_path):
+    script = """
+        import dataclasses, mtc
+
+        @dataclasses.dataclass(frozen=True)
+        class Cell:
+            x: int
+
+            def blocked(self):
+                return self in WALLS
+
+        WALLS = {Cell(1), Cell(2)}
+        print(mtc.task(lambda x: Cell(x).blocked()).map(range(4)).result())
+    """
+    assert run_script(tmp_path, script)[0] == "[False, True, True, False]\n"
+
+
+def test_a_weak_dict_whose_keys_would_vanish_is_refused(cpu_engine):
+    with pytest.raises(TypeError, match="can't be pickled"):
+        same(weakref.WeakKeyDictionary({same: 1}))
 
 
 def test_an_implementation_registered_later_is_used(cpu_engine):

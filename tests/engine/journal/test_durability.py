@@ -313,12 +313,13 @@ def test_the_functions_that_stored_pickles_name_stay_where_they_are():
             return super().find_class(module, name)
 
     cached, apart = functools.cache(lambda: None), pack(Colour.RED)
-    for data in (apart.classes, pack((cached, random.Random(0))).data):
+    for data in (apart.classes, pack((cached, random.Random(0), Colour.RED)).data):
         Listing(io.BytesIO(data)).load()
     assert b"mtc.model.packing" in apart.data
     assert b"_class" in apart.data
     assert {name.removeprefix("mtc.model.") for name in named if name.startswith("mtc.")} == {
         *("classes.skeleton", "classes._fill_skeleton", "enums._new_member", "enums._stay_bare"),
+        *("cycles._already_set", "enums.member"),
         *("packing._generator", "pickler._cached", "pickler._code"),
     }
 
