@@ -339,6 +339,10 @@ def seedless(x: float):
     return rng.normal()
 
 
+def lacks_an_argument(seed: int):
+    return np.random.default_rng(seed).integers(5)  # here
+
+
 def returns_array(x: np.ndarray):
     return x  # here
 
@@ -364,6 +368,7 @@ def imports(x: float):
         (prints, "prints"),
         (unseeded, "without a seed"),
         (seedless, "needs a seed"),
+        (lacks_an_argument, "compiled: a call is missing a required argument: 'high'"),
         (returns_array, "a number or a tuple of numbers"),
         (truncates, "annotation says int64"),
         (imports, "IMPORT_NAME"),

@@ -81,6 +81,10 @@ def about_numba(functions: Sequence[types.FunctionType], errors: list[Exception]
         reason = "arrays are read-only here. Return numbers instead, or write a kernel"
     elif seed := re.search("default_rng needs a seed.*", _plain(error)):
         reason = seed[0]
+    elif missing := re.search(r"missing a required argument: '\w+'", reason):
+        reason = (
+            f"a call is {missing[0]}. Numba may need one that NumPy doesn't, as in integers(0, n)"
+        )
     first, _, rest = reason.partition("\n")
     complaint = _complaint(functions[0], places(error)[0], first)
     return CompileError(f"{complaint}\n{rest}".rstrip())
