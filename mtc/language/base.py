@@ -124,14 +124,13 @@ def as_column(
         return None
     if on_device(value):
         return value.get() if hasattr(value, "get") else np.asarray(value.cpu())
-    if not hasattr(value, "__array__"):
-        return None
-    array = np.asanyarray(value)
-    # pandas makes floats of integers that have a gap among them.
-    rounded = (
-        array.dtype.kind == "f" and getattr(getattr(value, "dtype", None), "kind", "f") in "iuO"
-    )
-    return list(value) if rounded and np.isnan(array).any() else array
+    return np.asanyarray(value) if hasattr(value, "__array__") else None
+
+
+def with_exact_integers(value: Any) -> Any:
+    """For Python code. In an array, pandas makes floats of integers that have a gap among them."""
+    has_gaps = hasattr(type(value), "hasnans") and value.ndim == 1 and value.hasnans
+    return list(value) if has_gaps and value.dtype.kind in "iuO" else value
 
 
 def row_count(task_name: str, columns: Mapping[Any, Any]) -> int:

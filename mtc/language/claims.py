@@ -141,12 +141,6 @@ def writers(intake: Intake, value: Any) -> list[Future]:
     return list(found.values())
 
 
-def makers_of_folders(intake: Intake, claim: Claim) -> list[Future]:
-    """The calls that will replace a folder which this one writes into."""
-    folders = [path.parent for path in claim.paths.values()]
-    return [maker for maker in writers(intake, folders) if not maker.done()]
-
-
 def _paths_in(value: Any, seen: set[int]) -> Iterator[str | PurePath]:
     if isinstance(value, str | PurePath):
         if 0 < len(text := os.fspath(value)) < _LONGEST_PATH and "\0" not in text:

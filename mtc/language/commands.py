@@ -19,10 +19,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
-import numpy as np
-
 from mtc.language import claims
-from mtc.language.base import Input, TaskBase, as_column, hint, row_count
+from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_exact_integers
 from mtc.language.claims import Claim
 from mtc.language.function_arguments import describe_argument
 from mtc.language.functions import FunctionTask
@@ -212,7 +210,9 @@ class CommandTask(TaskBase):
 
     def _plan_map(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[_Call]:
         values: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        rows = {key: as_column(value, _copied) for key, value in values.items()}
+        rows = {
+            key: as_column(with_exact_integers(value), _copied) for key, value in values.items()
+        }
         count = row_count(self.name, {describe_argument(key): rows[key] for key in rows})
         columns = [[values[key]] * count if rows[key] is None else rows[key] for key in rows]
         split = len(args)
@@ -260,7 +260,7 @@ class CommandTask(TaskBase):
         if call.stdin is not None:
             added[STDIN] = call.stdin
         after = claims.writers(intake, [call.args, call.kwargs, self._fixed, call.stdin])
-        if after := after + claims.makers_of_folders(intake, claim):
+        if after := after + self._folder_makers(call, claim, intake, after):
             added[AFTER] = after
         written = self._program(*call.args, **call.kwargs, **added)
         if self._runs is not None:
@@ -270,6 +270,22 @@ class CommandTask(TaskBase):
         if claim.paths:
             intake.sink.watch(future._ids(), functools.partial(_tidy, intake, claim), True)
         return future
+
+    def _folder_makers(
+        self, call: _Call, claim: Claim, intake: Intake, awaited: list[Future]
+    ) -> list[Future]:
+        """The calls that will replace a folder which this one writes into."""
+        folders = [path.parent for path in claim.paths.values()]
+        makers = [maker for maker in claims.writers(intake, folders) if not maker.done()]
+        if makers and intake.sink.is_own_thread():  # They may be waiting for this very flow.
+            given = list(awaited)
+            _rebuilt([call.args, call.kwargs, self._fixed], given.append)
+            if not {item for item in given if isinstance(item, Future)}.issuperset(makers):
+                raise ValueError(
+                    f"{self.name}: {makers[0]._task_name} has yet to replace the folder that this "
+                    "call writes into. Write elsewhere, or pass that call's future to this one."
+                )
+        return makers
 
     @property
     def _deferred(self) -> FunctionTask:
@@ -321,7 +337,7 @@ def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    return _rebuilt(value, lambda item: item.copy() if isinstance(item, np.ndarray) else item)
+    return _rebuilt(value, lambda item: item if type(item) is FutureArray else copy.deepcopy(item))
 
 
 def _place(written: outputs.Written, names: tuple[str, ...], finals: tuple[str, ...]) -> Any:

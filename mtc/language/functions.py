@@ -11,7 +11,15 @@ import time
 from collections.abc import Callable
 from typing import Any, Self, overload
 
-from mtc.language.base import Input, TaskBase, as_column, hint, row_count, with_options
+from mtc.language.base import (
+    Input,
+    TaskBase,
+    as_column,
+    hint,
+    row_count,
+    with_exact_integers,
+    with_options,
+)
 from mtc.language.frozen import Frozen, Pauses
 from mtc.language.function_arguments import Capture, build, describe_argument
 from mtc.language.future import Future, OneValue, future_kind
@@ -128,6 +136,10 @@ class FunctionTask(TaskBase):
         return list(self._signature.parameters.values()) if self._signature else []
 
     @property
+    def is_flow(self) -> bool:
+        return self._template.family == "flow"
+
+    @property
     def takes_any_keyword(self) -> bool:  # type: ignore[override]
         return not self._signature or any(p.kind == p.VAR_KEYWORD for p in self._parameters)
 
@@ -197,7 +209,7 @@ class FunctionTask(TaskBase):
         form = self._form(len(args), tuple(kwargs))
         values: dict[Any, Any] = dict(enumerate(args)) | kwargs
         rows = {
-            key: as_column(value, functools.partial(self._capture.row, key))
+            key: as_column(with_exact_integers(value), functools.partial(self._capture.row, key))
             for key, value in values.items()
         }
         count = row_count(self.name, {describe_argument(key): rows[key] for key in rows})

@@ -78,7 +78,7 @@ def leaving(kind: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
     return (
         skeleton,
         description,
-        (members, (attributes, _registrations(kind))),
+        (members, (attributes, _registrations(kind), [*members])),
         None,
         None,
         _fill_skeleton,
@@ -106,7 +106,7 @@ def skeleton(
 
 def _fill_skeleton(kind: type, state: Any) -> None:
     cloudpickle._class_setstate(kind, state)
-    attributes, registrations = state[1]
+    attributes, registrations, _ = state[1]
     if issubclass(kind, enum.Enum):
         enums.set_attributes(kind, attributes)
     for abstract in registrations:
@@ -159,7 +159,8 @@ _prevailing = _Prevailing()
 
 def _overwrite(kind: type, state: Any) -> None:
     """cloudpickle would leave the members that only another copy has."""
-    names = {name for name in state[0] if not name.startswith("__")}
+    *_, in_the_end = state[1]  # Some members may come in a second step.
+    names = {name for name in in_the_end if not name.startswith("__")}
     for name in (_rebuilt.get(kind, names) - names) & vars(kind).keys():
         delattr(kind, name)
     _rebuilt[kind] = names

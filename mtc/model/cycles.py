@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+# Through any of these, `__new__` may be given arguments.
+_BUILDERS = ("__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__")
 _CODE = frozenset({type, FunctionType, ModuleType})
 Reduction = tuple[Any, ...]  # Six items, with a state and its setter.
 
@@ -29,11 +31,11 @@ class Call:
 class _End:
     """A pickler comes to it once it has been through a class's state."""
 
-    def __init__(self, cycles: Cycles, kind: type) -> None:
-        self._cycles, self._kind = cycles, kind
+    def __init__(self, cycles: Cycles, kind: type, last: list[Call]) -> None:
+        self._cycles, self._kind, self._last = cycles, kind, last
 
     def __reduce__(self) -> Reduction:
-        return tuple, (self._cycles.finish(self._kind),)
+        return tuple, (self._cycles.finish(self._kind, self._last),)
 
 
 def _already_set(*_: Any) -> None:
@@ -48,7 +50,8 @@ class Cycles:
         self._later: list[Call] = []
         self._harmless: dict[int, Any] = {}  # With the objects, so that no other takes an id.
 
-    def finish(self, kind: type) -> list[Call]:
+    def finish(self, kind: type, last: list[Call]) -> list[Call]:
+        self._later += last
         self.unfinished.discard(kind)
         if self.unfinished:
             return []
@@ -59,11 +62,11 @@ class Cycles:
         make, arguments, (members, rest), _, _, set_state = reduction
         self.unfinished.add(kind)
         self._harmless.clear()
-        first = members
-        if self._holds_instance(*members.values()):
-            first = self._safe(members)
-            self._later.append(Call(set_state, kind, (members, rest)))
-        steps = Call(set_state, kind, (first, rest)), _End(self, kind)
+        first = self._safe(members) if self._holds_instance(*members.values()) else dict(members)
+        if all(vars(base).keys().isdisjoint(_BUILDERS) for base in kind.__mro__[:-1]):
+            first.pop("__new__", None)  # A singleton's looks for the instance that is held back.
+        whole = [Call(set_state, kind, (members, rest))] if len(first) < len(members) else []
+        steps = Call(set_state, kind, (first, rest)), _End(self, kind, whole)
         return make, arguments, steps, None, None, _already_set
 
     def of_function(self, function: FunctionType, reduction: Reduction) -> Reduction:

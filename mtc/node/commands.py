@@ -64,7 +64,9 @@ def run(recipe: Recipe, /, *args: Any, **kwargs: Any) -> Attempt:
                 problem = f"exited with 0 but did not write its output {name!r} ({final})"
                 raise _failed(words, f"{problem} to the path that it was given", code, tail)
         read = [path for path, before in named.items() if before and before == identity(path)]
-        return Attempt(privates, finals, read)
+        changed = [word for word in words[1:] if named[word] != identity(word)]
+        made = set(map(str, privates))
+        return Attempt(privates, finals, read, [path for path in changed if path not in made])
 
 
 def _words(returned: Any) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 from typing import Any
 
+import cloudpickle
 from tblib import pickling_support
 
 _UNICODE = ("encoding", "object", "start", "end", "reason")
@@ -49,7 +50,16 @@ def _shorten(error: BaseException) -> None:
 def _fields(error: BaseException) -> list[str]:
     own = (name for kind in _FIELDS if isinstance(error, kind) for name in _FIELDS[kind])
     slots = copyreg._slotnames(type(error))  # type: ignore[attr-defined]
-    return [name for name in (*own, *slots) if hasattr(error, name)]
+    return [name for name in (*own, *slots) if _can_travel(error, name)]
+
+
+def _can_travel(error: BaseException, name: str) -> bool:
+    try:
+        if not isinstance(value := getattr(error, name), BaseException):
+            cloudpickle.dumps(value)
+    except Exception:  # Better an error without a field than no error.
+        return False
+    return True
 
 
 def _with_fields(error: Any) -> Any:

@@ -21,8 +21,9 @@ import xxhash
 from mtc.model.errors import CommandFailed
 
 # An attempt as the driver gets it. For each output: its private path, its final path and its
-# `_stamp`. Then the files that the command line named and the program left unchanged.
-Written: TypeAlias = tuple[list[tuple[str, str, tuple[int, int]]], list[str]]
+# `_stamp`. Then the files that the command line named and the program left unchanged,
+# and those that it changed.
+Written: TypeAlias = tuple[list[tuple[str, str, tuple[int, int]]], list[str], list[str]]
 
 
 def identity(path: str) -> tuple[int, int, int] | None:
@@ -107,8 +108,10 @@ def _is_folder(path: Path) -> bool:
 class Attempt:
     """A successful run. Votes compare the contents of its files. It unpickles as `Written`."""
 
-    def __init__(self, privates: list[Path], finals: list[Path], read: list[str]) -> None:
-        self._privates, self._finals, self._read = privates, finals, read
+    def __init__(
+        self, privates: list[Path], finals: list[Path], read: list[str], changed: list[str]
+    ) -> None:
+        self._privates, self._finals, self._named = privates, finals, (read, changed)
 
     def _files(self) -> Iterator[tuple[str, Path]]:
         for number, private in enumerate(self._privates):
@@ -137,4 +140,4 @@ class Attempt:
             (str(private), str(final), _stamp(private))
             for private, final in zip(self._privates, self._finals, strict=True)
         ]
-        return tuple, ([outputs, self._read],)
+        return tuple, ([outputs, *self._named],)

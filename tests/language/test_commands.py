@@ -1,8 +1,10 @@
 import os
 import signal
 import sys
+import time
 from concurrent.futures import CancelledError
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -81,6 +83,25 @@ class TestCalls:
         made = shell("run", 'sleep 0.3; mkdir "$1"; touch "$1/data"')
         mtc.gather([made, echo.options(out={"text": "run/{name}"})("notes")]).result()
         assert listing() == ["run", "run/data", "run/notes"]
+
+    def test_a_late_claim_inside_its_own_dependents_folder_is_refused(self):
+        late = echo.options(out={"text": "results/{name}"})(mtc.task(time.sleep)(0.2))
+        error = shell("results", 'mkdir "$1"', argument=late).exception(20)
+        assert "has yet to replace the folder" in str(error)
+
+    def test_a_flow_may_write_into_the_folder_of_a_call_that_it_passes(self):
+        note = mtc.command(lambda made: ["true"], out={"text": "{made}/note"}, stdout="text")
+        assert mtc.flow(lambda: note(shell("run", 'mkdir "$1"')))().result().exists()
+
+    def test_an_iterator_may_refill_one_object(self):
+        def cases(case):
+            for case.number in range(3):
+                yield case
+
+        say = mtc.command(
+            lambda case: ["echo", case.number], out={"o": "{case.number}"}, stdout="o"
+        )
+        assert read.map(say.map(cases(SimpleNamespace()))).result() == ["0\n", "1\n", "2\n"]
 
     def test_numpys_booleans_are_arguments_like_pythons(self):
         assert echo.map(["a"], np.array([True])).result()[0].read_text() == "True"

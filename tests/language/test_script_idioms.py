@@ -182,6 +182,25 @@ def instances_that_their_own_methods_use():
     return lambda: (Cell(1).cost(), Kind.SHORT.value.kind(), Square().in_squares())
 
 
+def singletons():
+    instances = {}
+
+    class ByMember:
+        instance = None
+
+        def __new__(cls):
+            cls.instance = cls.instance or super().__new__(cls)
+            return cls.instance
+
+    class ByTable:
+        def __new__(cls):
+            return instances.setdefault(cls, super().__new__(cls))
+
+    one, other = ByMember(), ByTable()
+    one.scale = 3
+    return lambda: (one.scale, ByMember() is one, ByTable() is other)
+
+
 def unusual_enums():
     class Unit(enum.Enum):
         def __new__(cls, *spellings):
@@ -244,12 +263,14 @@ def a_vectorized_function():
         *(enum_with_init, enum_with_new, enums_with_mixed_in_types, aliases_and_flags),
         *(values_that_equal_no_copy, cached_members, single_dispatch, a_registry_of_subclasses),
         *(a_metaclass, type_hints, a_vectorized_function, instances_that_their_own_methods_use),
-        *(unusual_enums, registered_and_slotted_classes),
+        *(singletons, unusual_enums, registered_and_slotted_classes),
     ],
 )
 def test_a_task_gives_what_the_script_would(cpu_engine, idiom):
     function = idiom()
     expected = function()
+    for _ in range(3):  # So that a worker gets some class a second time.
+        assert mtc.task(lambda given: given())(function).result() == expected
     assert mtc.task(function)().result() == expected
     assert same(function).result()() == expected
 

@@ -123,7 +123,7 @@ class Journal:
             if task.family != "command":
                 made = self._returned(values)
             elif outputs.is_published(written := values.value(0)):  # It has a bundle to itself.
-                in_place = pack(([], written[1]))  # Restored, it has nothing left to move.
+                in_place = pack(([], *written[1:]))  # Restored, it has nothing left to move.
                 values, made = Objects([in_place]), {0: self._of_command(written)}
             else:
                 continue
@@ -154,7 +154,7 @@ class Journal:
         return files if any(files) else None
 
     def _of_command(self, written: outputs.Written) -> Conditions:
-        made, read = written
+        made, read, _ = written
         return (
             *(Condition(path, self._files.state(path), False) for path in read),
             *(Condition(final, self._files.state_as_made(final), True) for _, final, _ in made),

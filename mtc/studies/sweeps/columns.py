@@ -59,6 +59,8 @@ def convert(cells: Cells, needs: Mapping[int, Need]) -> dict[int, pd.Series]:
     filled, numerals = {}, {}
     for at, need in needs.items():
         gaps = _gaps(columns[at], none_is_a_value=cells.typed and need.kind in ("any", "made"))
+        if need.optional and cells.typed:  # There, empty text is meant as text.
+            gaps = columns[at].isna().to_numpy()
         if need.optional and gaps.any():
             filled[at], columns[at] = ~gaps, columns[at][~gaps]
         with _blame(cells, columns[at]):
@@ -169,7 +171,7 @@ def _each(column: pd.Series, change: Callable[[int, Any], Any]) -> pd.Series:
 
 def _made(make: Callable[[Any], Any], typed: bool, position: int, cell: Any) -> Any:
     try:
-        return cell if typed and not isinstance(cell, str) else make(cell)
+        return cell if typed and type(cell) not in (str, np.ndarray) else make(cell)
     except (TypeError, ValueError) as error:
         raise BadCell(position, f"doesn't fit the parameter's annotation: {error}") from None
 
@@ -183,7 +185,9 @@ def _checked(column: pd.Series, need: Need, typed: bool) -> pd.Series:
     if need.kind == "bool":
         return _flags(column)
     if need.kind == "text":
-        return column.map(str) if column.dtype == object else column.astype(str)
+        if column.dtype != object:
+            return column.astype(str)
+        return _each(column, lambda _, cell: cell if isinstance(cell, str) else str(cell))
     if need.kind == "array":
         return _each(column, _array)
     return column.astype(object) if column.dtype.kind in "mM" else column

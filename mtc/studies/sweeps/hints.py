@@ -34,6 +34,8 @@ def outline(annotation: str) -> tuple[str, bool]:
 
 
 def _from_list(kind: Callable[[Any], Any], cell: Any) -> Any:
+    if isinstance(cell, np.ndarray):  # As from Parquet, where one with axes is of arrays.
+        return cell if kind is np.array and cell.dtype != object else kind(_listed(cell))
     try:
         items = json.loads(cell) if isinstance(cell, str) else cell
     except ValueError:
@@ -41,6 +43,12 @@ def _from_list(kind: Callable[[Any], Any], cell: Any) -> Any:
     if not isinstance(items, list):
         raise ValueError("write a list, such as [1, 2, 3]")
     return kind(items)
+
+
+def _listed(cell: Any) -> Any:
+    if not isinstance(cell, np.ndarray):
+        return cell
+    return list(map(_listed, cell)) if cell.dtype == object else cell.tolist()
 
 
 _NONE = ("None", "NoneType")

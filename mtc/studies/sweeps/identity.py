@@ -22,6 +22,7 @@ from mtc.studies.sweeps.matching import Matched
 
 SLICE_ROWS = 1 << 18
 INPUTS = "_inputs.jsonl"
+_WRITTEN = "written"  # By some row's program, so it is no input of the other rows.
 
 
 def identify(task: TaskBase, table: pd.DataFrame) -> dict[str, str]:
@@ -67,8 +68,10 @@ class InputFiles:
         # What follows the last line end was cut off by a kill, before its part was written.
         lines = self._record.read_text().split("\n")[:-1] if self._record.exists() else []
         states: dict[str, str] = {}
-        for condition in (Condition(*json.loads(line)) for line in lines):
-            if not self._files.hold([condition], states):
+        conditions = [Condition(*json.loads(line)) for line in lines]
+        logs = {condition.path for condition in conditions if condition.state == _WRITTEN}
+        for condition in conditions:
+            if condition.path not in logs and not self._files.hold([condition], states):
                 raise TableError(
                     f"{condition.path} has changed since the results in {self._record.parent} were "
                     f"made; choose a new folder, or delete {self._record} to keep them anyway"
@@ -82,21 +85,25 @@ class InputFiles:
     def note(self, succeeded: np.ndarray, before: Survey) -> None:
         mentions = self._mentions(succeeded)
         found = [self._files.condition(each, before[each]) for each in mentions if each in before]
-        found += [Condition(path, self._files.state(path), False) for path in self._take_read()]
+        found += self._of_programs()
         new = set(found) - self._noted
         self._noted |= new
         if lines := sorted(json.dumps(condition) + "\n" for condition in new):
             with self._record.open("a") as record:
                 record.writelines(lines)
 
-    def _take_read(self) -> set[str]:
+    def _of_programs(self) -> list[Condition]:
         read: set[str] = set()
+        logs: set[str] = set()
         for _ in range(len(self.runs)):  # Flows may be adding more.
             if not (run := self.runs.popleft()).done():
                 self.runs.append(run)
             elif run._failure() is None:
-                read.update(run.result()[1])
-        return read
+                _, unchanged, changed = run.result()
+                read.update(unchanged)
+                logs.update(changed)
+        inputs = [Condition(path, self._files.state(path), False) for path in read]
+        return inputs + [Condition(path, _WRITTEN, False) for path in logs]
 
     def _mentions(self, rows: np.ndarray) -> frozenset[Mention]:
         if not len(rows):

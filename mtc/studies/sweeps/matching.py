@@ -196,14 +196,18 @@ def _settled(need: Need, pieces: list[pd.Series], source: str) -> Need:
     """Holds the later chunks of a long file to the type that the first one showed."""
     if need.kind != "any":
         return need
-    if isinstance(pieces[0].dtype, pd.StringDtype):
+    if _is_text(next((piece for piece in pieces if piece.notna().any()), pieces[0])):
         return need._replace(dtype=np.dtype(str))
-    if isinstance(pieces[-1].dtype, pd.StringDtype):
+    if _is_text(pieces[-1]) and pieces[-1].notna().any():
         raise TableError(
             f"{source}, column '{pieces[0].name}' has text after row {sum(map(len, pieces[:-1]))} "
             "and none before; if the column is text, annotate the parameter as `str`"
         )
     return need
+
+
+def _is_text(piece: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(piece) == "string"
 
 
 def _refuse_totals(frame: pd.DataFrame, parameters: list[str], place: str) -> None:

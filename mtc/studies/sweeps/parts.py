@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mtc.language.base import TaskBase
 from mtc.language.commands import CommandTask
+from mtc.language.functions import FunctionTask
 from mtc.studies.sweeps.folder import Folder, opened
 from mtc.studies.sweeps.identity import InputFiles, identify
 from mtc.studies.sweeps.matching import Matched
@@ -97,6 +98,8 @@ class _Run:
 
     def _hold_back_if_large(self) -> None:
         """Rows may prove far larger than those that their stretch was sized by."""
+        if isinstance(self._task, FunctionTask) and self._task.is_flow:
+            return  # One that is cancelled may have begun its work, and would repeat it.
         may_be = self._pending[0].futures._intake.sink.store.nbytes > PENDING_BYTES
         if may_be and sum(each.sizes().sum() for each in self._pending) > PENDING_BYTES:
             for pending in self._pending:
@@ -144,5 +147,5 @@ class _Run:
         else:
             self._folder.amend(start, rows - start, part)
         self._last_saved = time.monotonic()
-        self._pace.learn(len(rows), part.nbytes, len(succeeded))
+        self._pace.learn(len(rows), max(part.nbytes, int(finished.sizes().sum())), len(succeeded))
         return len(rows) - len(succeeded)

@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mtc.model import anatomy
 from mtc.studies.sweeps import names, numerals
 from mtc.studies.sweeps.errors import TableError
 
@@ -73,9 +74,11 @@ def _arrow_column(column: pd.Series) -> pa.Array:
     cells = column.tolist()
     kinds = set(map(type, cells))
     if not any(issubclass(kind, dict | pd.Series) for kind in kinds):  # Arrow would mangle keys.
-        for change in (_arrow_cell, _listed):  # The second, for arrays of several dtypes.
-            with suppress(pa.ArrowException, OverflowError, UnicodeError):
-                return pa.array(cells if kinds <= {str, NoneType} else list(map(change, cells)))
+        # Arrow refuses arrays of several dtypes, or crashes on them.
+        dtypes = {cell.dtype for cell in cells if isinstance(cell, np.ndarray)}
+        change = _listed if len(dtypes) > 1 else _arrow_cell
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(cells if kinds <= {str, NoneType} else list(map(change, cells)))
     # Parquet has no type for these values, or none for all of them.
     return pa.array(list(map(as_text, cells)), pa.large_string())
 
@@ -94,7 +97,9 @@ def _arrow_cell(cell: Any) -> Any:
 
 
 def _listed(cell: Any) -> Any:
-    return cell.tolist() if isinstance(cell, np.ndarray) else _arrow_cell(cell)
+    if not isinstance(cell, np.ndarray):
+        return _arrow_cell(cell)
+    return (cell.astype(str) if cell.dtype.kind in "mM" else cell).tolist()
 
 
 def as_text(cell: Any) -> str | None:
@@ -107,8 +112,8 @@ def as_text(cell: Any) -> str | None:
 
 
 def _is_nested(value: Any) -> bool:
-    is_array = getattr(value, "ndim", 0) and hasattr(value, "__array__")
-    return isinstance(value, _NESTED) or bool(is_array) or hasattr(value, "tocoo")
+    has_axes = anatomy.is_array(value) and bool(getattr(value, "ndim", 0))
+    return isinstance(value, _NESTED) or has_axes or anatomy.is_sparse(value)
 
 
 def _in_full(value: Any) -> str:
@@ -130,10 +135,10 @@ def _plain(value: Any) -> Any:
         )
         value = value.reset_index(drop=only_numbers_rows, allow_duplicates=True)
         value = _columns_of(value)
-    elif hasattr(value, "tocoo"):  # A sparse matrix.
-        value = {name: getattr(value.tocoo(), name) for name in ("shape", "row", "col", "data")}
+    elif anatomy.is_sparse(value):
+        value = anatomy.parts_of(value)
     elif not isinstance(value, _NESTED) and _is_nested(value):  # Another library's array.
-        value = np.asarray(value)
+        value = value.tolist() if hasattr(value, "tolist") else np.asarray(value)
     if isinstance(value, dict | pd.Series):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:

@@ -1,3 +1,4 @@
+import enum
 import typing
 from pathlib import Path
 
@@ -139,3 +140,33 @@ def test_a_named_index_is_passed_like_a_column():
 @pytest.mark.parametrize("table", [[{"depth": None}, {"depth": 3}], {"depth": [None, 3]}])
 def test_none_in_a_list_is_a_value(table):
     assert repr(match(mtc.task(lambda depth: 0), table).arguments()) == "{'depth': [None, 3]}"
+
+
+def test_text_given_in_python_stays_as_it_is():
+    class Mode(str, enum.Enum):  # noqa: UP042
+        FAST = "fast"
+
+    @mtc.task
+    def run(mode: str | None): ...
+
+    given = [Mode.FAST, "", None]
+    assert repr(match(run, {"mode": given}).arguments()["mode"]) == repr(given)
+
+
+def test_parquets_lists_take_a_functions_annotations(tmp_path):
+    @mtc.task
+    def run(sizes: list, weights: np.ndarray): ...
+
+    pd.DataFrame({"sizes": [[1, 2]], "weights": [[[1, 2], [3, 4]]]}).to_parquet(tmp_path / "t.pq")
+    (sizes,), (weights,) = match(run, tmp_path / "t.pq").arguments().values()
+    assert (type(sizes), sizes, weights.shape) == (list, [1, 2], (2, 2))
+
+
+def test_an_optional_column_keeps_its_type_through_a_long_file(tmp_path, monkeypatch):
+    @mtc.task
+    def run(code: int | str | None): ...
+
+    monkeypatch.setattr("mtc.studies.sweeps.reading.CHUNK_CELLS", 12)
+    codes = ["", "", "", "", "007", "12", "12", "12", "12"]
+    pd.DataFrame({"case": 1, "code": codes}).to_csv(tmp_path / "t.csv", index=False)
+    assert match(run, tmp_path / "t.csv").arguments()["code"] == [code or None for code in codes]

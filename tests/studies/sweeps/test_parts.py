@@ -254,3 +254,20 @@ def test_columns_that_no_one_arrow_type_fits_keep_their_values(tmp_path):
     assert list(map(int, results.power)) == [2**x for x in range(64)]
     assert list(map(float, results.long)) == list(range(64))
     assert set(results.bin) == {"(-1, 31]", "(31, 63]"}
+
+
+def test_a_flows_rows_run_once_though_they_turn_large(tmp_path, monkeypatch):
+    for name, value in {"PART_BYTES": 1e5, "PENDING_BYTES": 4e5, "PATIENCE_SECONDS": 0.02}.items():
+        monkeypatch.setattr(parts, name, value)
+    begun, fill = [], mtc.task(lambda x: time.sleep(0.005) or np.zeros(10_000 if x > 20 else 2))
+    mtc.sweep(mtc.flow(lambda x: begun.append(x) or fill(x)), {"x": range(120)}, to=tmp_path)
+    assert sorted(begun) == list(range(120))
+
+
+def test_a_log_that_one_rows_program_writes_is_no_input_of_the_others(tmp_path):
+    (log := tmp_path / "log").touch()
+    script = 'if [ $0 = 90 ]; then echo warning >> "$1"; fi'
+    task = mtc.command(lambda x: ["sh", "-c", script, x, tmp_path / "log"])
+    for _ in range(2):
+        mtc.sweep(task, {"x": range(100)}, to=tmp_path / "out")
+    assert log.read_text() == "warning\n"

@@ -100,3 +100,10 @@ def test_no_table_or_array_is_abridged_in_text():
     assert json.loads(writing.as_text(pd.Index(range(2000)))) == list(range(2000))
     holder = writing.as_text(types.SimpleNamespace(values=np.arange(2000) / 3))
     assert list(map(float, re.findall(r"[\d.]+e[-+]\d+", holder))) == list(np.arange(2000) / 3)
+
+
+def test_classes_and_arrays_of_clashing_types_become_text():
+    dates = np.array(["2020-01-01"], "M8[ns]")
+    frame = pd.DataFrame({"kind": [np.float32, scipy.sparse.csr_matrix], "x": [dates, np.ones(1)]})
+    written = writing.to_arrow(frame).to_pydict()
+    assert (written["kind"][0], written["x"][1]) == ("<class 'numpy.float32'>", "[1.0]")
