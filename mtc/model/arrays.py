@@ -13,6 +13,7 @@ from mtc.model.blobs import BLOB_BYTES, Blob, freeze
 from mtc.model.indexing import Array, Ints, Rows, distinct, ints, offsets, ranges
 
 NUMBER_TYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
+_LONG_DOUBLE_BYTES = 10 if np.finfo(np.longdouble).nmant == 63 else 16  # x86 leaves six unused.
 
 Shape: TypeAlias = tuple[int, ...]
 Snapshot: TypeAlias = tuple[Shape, "bytes | Blob"]  # One array argument, as it was at the call.
@@ -24,6 +25,33 @@ def on_device(value: Any) -> bool:
 
 def is_numeric(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+def has_padding(dtype: np.dtype[Any]) -> bool:
+    """Whether some of its bytes belong to no value, and so may hold anything."""
+    if dtype.names is None:
+        return dtype.base.char in "gG" and np.dtype("g").itemsize > _LONG_DOUBLE_BYTES
+    fields = [dtype[name] for name in dtype.names]
+    return sum(field.itemsize for field in fields) < dtype.itemsize or any(map(has_padding, fields))
+
+
+def with_blank_padding(array: Array) -> Array:
+    copy = np.zeros(array.shape, array.dtype, "F" if array.flags.fnc else "C")
+    _copy_values(array, copy)
+    return copy
+
+
+def _copy_values(source: Array, target: Array) -> None:
+    if source.dtype.names:
+        for name in source.dtype.names:
+            _copy_values(source[name], target[name])
+    elif source.dtype.char == "G":
+        _copy_values(source.real, target.real)
+        _copy_values(source.imag, target.imag)
+    else:
+        target[...] = source
+        if has_padding(source.dtype):
+            target[..., np.newaxis].view(np.uint8)[..., _LONG_DOUBLE_BYTES:] = 0
 
 
 def raw_bytes(array: Array) -> Array:

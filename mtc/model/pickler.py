@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from mtc.model import classes, enums
+from mtc.model.arrays import has_padding, with_blank_padding
 from mtc.model.captured import goes_by_value
 from mtc.model.cycles import Cycles
 
@@ -54,7 +55,9 @@ def _reduce_code(code: CodeType) -> Any:
 
 
 def _reduce_array(array: Any) -> Any:
-    """A read-only array would come back read-only."""
+    """A read-only array would come back read-only, and equal ones may differ in their padding."""
+    if has_padding(array.dtype) and not array.dtype.hasobject:
+        return with_blank_padding(array).__reduce_ex__(5)
     return NotImplemented if array.flags.writeable else array.copy().__reduce_ex__(5)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mtc.model.anatomy import is_array, parts_of, same
 from mtc.model.arrays import Arrays, host_bytes
 from mtc.model.batch import Batch, Constant
 from mtc.model.indexing import Array, Mask, offsets
@@ -51,7 +52,7 @@ def _close_segments(
         return np.maximum.reduceat(values, starts).reshape(len(starts), -1).max(axis=1)
 
     if a.dtype.kind not in "fc":
-        return ~largest(a != b)
+        return ~largest((a != b) & ((a == a) | (b == b)))  # NaT is unequal to itself.
     if tolerance is None:
         tolerance = float(np.sqrt(np.finfo(a.dtype).eps))
     with np.errstate(all="ignore"):
@@ -66,24 +67,25 @@ def _close_rows(
     one: Values, other: Values, row: int, tolerance: float | None, floor: float
 ) -> bool:
     try:
-        return _close_objects(one.value(row), other.value(row), tolerance, floor)
+        return _close_objects(one.value(row), other.value(row), tolerance, floor, {})
     except Exception:  # The user's own unpickling or comparison failed, so nothing is shown equal.
         return False
 
 
-def _close_objects(one: Any, other: Any, tolerance: float | None, floor: float) -> bool:
+def _close_objects(
+    one: Any, other: Any, tolerance: float | None, floor: float, begun: dict[Any, Any]
+) -> bool:
     if type(one) is not type(other):
         return False
-    if isinstance(one, dict):
-        if one.keys() != other.keys():
+    if (pair := (id(one), id(other))) in begun:  # As in a structure that holds itself.
+        return True
+    if (parts := parts_of(one)) is not None:
+        begun[pair], others = (one, other), parts_of(other)
+        if others is None or parts.keys() != others.keys():
             return False
-        one, other = list(one.values()), [other[key] for key in one]
-    if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(
-            _close_objects(a, b, tolerance, floor) for a, b in zip(one, other, strict=True)
-        )
-    if not (isinstance(one, float | complex) or hasattr(one, "__array__")):
-        return bool(one == other)
+        return all(_close_objects(parts[k], others[k], tolerance, floor, begun) for k in parts)
+    if not (isinstance(one, float | complex) or is_array(one)):
+        return same(one, other)
     a, b = np.asarray(one), np.asarray(other)
     if a.shape != b.shape or a.dtype != b.dtype or not a.size:
         return a.shape == b.shape and not a.size

@@ -112,7 +112,7 @@ class Disputes:
                 "result depends on where it runs, set verify=False."
             )
         return Disagreement(
-            f"{start} agreed. If its result differs by rounding, set tolerance=. If it can't "
-            "repeat itself (a race, a clock, unseeded random numbers, output in the order of "
-            "atomics), set verify=False."
+            f"{start} agreed. If its result differs by rounding, set or widen tolerance=. If it "
+            "can't repeat itself (a race, a clock, unseeded random numbers, output in the order "
+            "of atomics), set verify=False."
         )

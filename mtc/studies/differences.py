@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mtc.model import anatomy
 from mtc.model.indexing import Array
 
 
@@ -36,28 +37,43 @@ class Gap(NamedTuple):
     error: float | None = None  # The largest, relative to the reference's scale.
 
 
-def gaps(value: Any, reference: Any, tolerance: Tolerance, path: Any = ()) -> Iterator[Gap]:
+def gaps(
+    value: Any, reference: Any, tolerance: Tolerance, path: Any = (), inside: tuple[Any, ...] = ()
+) -> Iterator[Gap]:
     """One gap for each array or other leaf, in order."""
     if isinstance(value, BaseException) or isinstance(reference, BaseException):
         yield Gap(path, 1, 1, (), _shown(value), _shown(reference))
         return
+    if any(value is outer for outer in inside):  # It holds itself.
+        return
+    inside = (*inside, value)
+    value, reference = _alike(value, reference)
     ours, theirs = _numbers(value), _numbers(reference)
     if ours is not None and theirs is not None:
         yield _between_arrays(ours, theirs, tolerance, path)
         return
     parts, expected = _parts(value), _parts(reference)
     if parts is None or expected is None:
-        same = parts is expected and _equal(value, reference)
-        yield Gap(path) if same else Gap(path, 1, 1, (), _shown(value), _shown(reference))
+        equal = parts is expected and _equal(value, reference)
+        yield Gap(path) if equal else Gap(path, 1, 1, (), _shown(value), _shown(reference))
         return
     if len(parts) == len(expected) and _by_position(value, parts, reference, expected):
         expected = dict(zip(parts, expected.values(), strict=True))
     for key in {**parts, **expected}:
         if key in parts and key in expected:
-            yield from gaps(parts[key], expected[key], tolerance, (*path, key))
+            yield from gaps(parts[key], expected[key], tolerance, (*path, key), inside)
         else:
             shown = (_shown(side[key]) if key in side else "nothing" for side in (parts, expected))
             yield Gap((*path, key), 1, 1, (), *shown)  # type: ignore[arg-type]
+
+
+def _alike(value: Any, reference: Any) -> tuple[Any, Any]:
+    """Labels count if both sides have them, and masks if either has."""
+    if not (anatomy.is_labelled(value) and anatomy.is_labelled(reference)):
+        value, reference = map(anatomy.without_labels, (value, reference))
+    if any(map(anatomy.is_masked, (value, reference))):
+        return np.ma.asanyarray(value), np.ma.asanyarray(reference)
+    return value, reference
 
 
 def _by_position(value: Any, parts: Any, reference: Any, expected: Any) -> bool:
@@ -70,23 +86,19 @@ def _numbers(value: Any) -> Array | None:
     """Tuples are left out, since their items may have different scales."""
     if isinstance(value, list) and all(isinstance(item, numbers.Number) for item in value):
         value = np.array(value)
-    if hasattr(value, "columns") or not (
-        isinstance(value, numbers.Number) or hasattr(value, "__array__")
-    ):
+    if anatomy.is_labelled(value) or anatomy.is_masked(value):
+        return None
+    if not (isinstance(value, numbers.Number) or anatomy.is_array(value)):
         return None
     array = np.asarray(value)
     return array if array.dtype.kind in "biufc" else None
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | Any:
-    if isinstance(value, Mapping) or hasattr(value, "columns"):
-        return {key: value[key] for key in value}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
-        return {name: value[name] for name in value.dtype.names}
-    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-    return dict(enumerate(value)) if is_sequence else None
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    if (parts := anatomy.parts_of(value)) is None and anatomy.is_array(value):
+        array = np.asarray(value)  # Of text or dates, or to be paired with a list.
+        return dict(enumerate(array)) if array.ndim else None
+    return parts
 
 
 def _equal(value: Any, reference: Any) -> bool:
@@ -94,7 +106,7 @@ def _equal(value: Any, reference: Any) -> bool:
         import filecmp
 
         return value == reference or filecmp.cmp(value, reference, shallow=False)
-    return bool(value == reference)
+    return anatomy.same(value, reference)
 
 
 def _shown(value: Any) -> str:

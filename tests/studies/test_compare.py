@@ -1,7 +1,10 @@
+import dataclasses
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 
 import mtc
 from mtc.studies.differences import Tolerance, gaps
@@ -188,3 +191,32 @@ def test_bad_input_is_refused(cpu_engine):
 )
 def test_what_counts_as_a_difference(value, reference, count):
     assert sum(gap.count for gap in gaps(value, reference, Tolerance(None))) == count
+
+
+@dataclasses.dataclass
+class Fit:
+    values: object
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: Fit([np.full(3, x), float("nan")]),
+        lambda x: scipy.sparse.eye(3, format="csr") * x,
+        lambda x: pd.DataFrame([[1.0, x]], columns=["a", "a"]),
+        lambda x: pd.DataFrame({"t": [pd.NaT], "s": pd.array([None], "string"), "x": [x]}),
+        lambda x: pd.Series([1.0, 2.0], index=["a", f"{x:.3f}"]),
+        lambda x: np.ma.array([1.0, 2.0], mask=[False, x > 1.5]),
+    ],
+)
+def test_ordinary_results_are_compared_part_by_part(make):
+    def differs(x):
+        return any(gap.count for gap in gaps(make(x), make(1.0), Tolerance(None)))
+
+    assert not differs(1 + 1e-12) and differs(2.0)
+
+
+def test_labels_on_one_side_alone_do_not_count():
+    table = pd.DataFrame({"x": [1.0, 2.0]}, index=["a", "b"])
+    for value, reference in [(np.array([1.0, 2.0]), table.x), ({"x": [1, 2]}, table)]:
+        assert not any(gap.count for gap in gaps(value, reference, Tolerance(None)))
