@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import contextlib
 import functools
-import io
 import itertools
 import sys
 import time
@@ -30,6 +29,7 @@ from mtc.node.context import context, end_forked_child
 from mtc.node.handover import Unfrozen, has_memory_to_itself, sole_consumers
 from mtc.node.job import Job, failure_of
 from mtc.node.legs import Leg, Part
+from mtc.node.muting import muted
 from mtc.node.progress import CALL, NO_CALL, SOME_CALL
 from mtc.node.small_arrays import SmallArray, by_column
 
@@ -96,8 +96,7 @@ class FunctionRun:
         if job.order.patience is not None:
             self._deadline = self._stamps[0] + int(job.order.patience * 1e9)
             job.interrupt = None if job.several_legs or job.stays_on_device else self._interrupt
-        # Its first run has printed already.
-        with contextlib.redirect_stdout(io.StringIO() if self._replica.number else sys.stdout):
+        with muted() if self._replica.number else contextlib.nullcontext():
             if self._sprints:
                 self._sprint()
             else:

@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import io
 import json
 import os
 import select
@@ -26,6 +25,7 @@ from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
 from mtc.node.lingering import Lingering
+from mtc.node.muting import give_python_its_own_output
 from mtc.node.progress import READY, Progress
 
 _C_LIBRARY = ctypes.CDLL(None)
@@ -142,8 +142,7 @@ def main() -> None:
     for name, value in setup["restore"].items():  # For the programs that tasks start.
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
-    assert isinstance(sys.stdout, io.TextIOWrapper)
-    sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    give_python_its_own_output()
     context.in_worker = True
     os.register_at_fork(after_in_child=lambda: setattr(context, "forked", True))
     try:
