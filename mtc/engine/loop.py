@@ -18,7 +18,7 @@ from mtc.engine import picking
 from mtc.engine.driver_calls import DriverCalls
 from mtc.engine.notices import Notices
 from mtc.engine.script_threads import ScriptThreads
-from mtc.engine.waiters import AllSettled, Gate, Watcher, Watchers
+from mtc.engine.waiters import AllSettled, Gate, Gates, Watcher, Watchers
 from mtc.language import scope
 from mtc.language.frozen import Pauses
 from mtc.language.intake import FEWEST_ROWS_PER_SEAL, Intake
@@ -62,7 +62,7 @@ class Loop:
         self._pool, self._recorder, self._journal = pool, recorder, journal
         self._driver = DriverCalls(self.store, self.intake, self.threads, self._post)
         self._inbox: collections.deque[Any] = collections.deque()
-        self._gates: list[Gate] = []
+        self._gates = Gates()
         self._watchers = Watchers()
         self._process = os.getpid()
         self._stopping = self._ended = False
@@ -111,7 +111,7 @@ class Loop:
     def _pass(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         gate = Gate(condition)
         passed = not self._post(gate) or gate.wait(timeout)
-        if self._ended and self.error and self.scheduler.graph.unsettled:
+        if self._ended and self.error and (self.scheduler.graph.unsettled or not condition()):
             raise self.error
         return passed
 
@@ -217,12 +217,12 @@ class Loop:
             self._sources.close()
             os.close(self._wake_read)
             os.close(self._wake_write)
-        for item in [*self._gates, *self._inbox]:
+        self._gates.open_all()
+        for item in self._inbox:
             if isinstance(item, Gate):
                 item.open()
             elif isinstance(item, functools.partial):
                 item()
-        self._gates.clear()
         self._inbox.clear()
 
     def _begin_stopping(self) -> None:
@@ -275,8 +275,7 @@ class Loop:
         if self._is_behind():
             self.intake.pause_at = 0
         self.store.tidy()
-        if self._gates:
-            self._open_gates()
+        self._gates.test()
         if self._journal is not None:
             self._journal.tick(now)
         self._recorder.tick(now, self.scheduler.backlog)
@@ -299,7 +298,7 @@ class Loop:
         requests: list[Any] = []
         for item in posted:
             if isinstance(item, Gate):
-                self._gates.append(item)
+                self._gates.add(item)
             elif isinstance(item, BundleRecord):
                 self._recorder.record([item])
             else:
@@ -353,6 +352,7 @@ class Loop:
         self._call_back([(watcher, call) for call in ids[settled].tolist()])
 
     def _notify(self, instructions: Instructions) -> None:
+        self._gates.hear(instructions.settled)
         self._call_back(list(self._watchers.due(instructions.settled)))
 
     def _call_back(self, due: list[tuple[Watcher, int]]) -> None:
@@ -364,14 +364,6 @@ class Loop:
                 jobs.append(functools.partial(_as_script, self.intake, watcher.callback, call))
         if jobs:
             self.threads.submit(jobs)
-
-    def _open_gates(self) -> None:
-        gates, self._gates = self._gates, []
-        for gate in gates:
-            if gate.condition():
-                gate.open()
-            elif not gate.abandoned:
-                self._gates.append(gate)
 
 
 def _as_script(intake: Intake, callback: Callable[[int], None], call: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 from mtc.engine.signals import interruptibly
 from mtc.model.indexing import Ints, Rows
 from mtc.scheduler.store import Store
+
+_FEW_GATES = 16
 
 
 class Gate:
@@ -43,6 +46,12 @@ class AllSettled:
         self._done = 0
         self._count = ids.stop - ids.start if isinstance(ids, slice) else len(ids)
 
+    @property
+    def next_call(self) -> int:
+        """One that was unsettled at the last look."""
+        ids = self._ids
+        return ids.start + self._done if isinstance(ids, slice) else ids.item(self._done)
+
     def __call__(self) -> bool:
         ids, window = self._ids, 16
         while self._done < self._count:
@@ -52,10 +61,46 @@ class AllSettled:
             else:
                 where = self._store.settled(ids[self._done : stop])
             if np.count_nonzero(where) < stop - self._done:
-                self._done += int((where == 0).argmax()) if len(where) else 0
+                self._done += int(np.append(where, 0).astype(bool).argmin())
                 return False
             self._done, window = stop, 8 * window
         return True
+
+
+class Gates:
+    """Where many threads wait, each is left alone until the call that holds it up has settled."""
+
+    def __init__(self) -> None:
+        self._due: list[Gate] = []
+        self._behind: dict[int, list[Gate]] = {}
+
+    def add(self, gate: Gate) -> None:
+        self._due.append(gate)
+
+    def hear(self, settled: list[Ints]) -> None:
+        for ids in settled if self._behind else ():
+            for call in filter(self._behind.__contains__, ids.tolist()):
+                self._due += self._behind.pop(call)
+
+    def test(self) -> None:
+        if not self._due:
+            return
+        gates, self._due = self._due, []
+        many = len(gates) + len(self._behind) > _FEW_GATES
+        for gate in gates:
+            if gate.condition():
+                gate.open()
+            elif gate.abandoned:
+                continue
+            elif many and isinstance(gate.condition, AllSettled):
+                self._behind.setdefault(gate.condition.next_call, []).append(gate)
+            else:
+                self._due.append(gate)
+
+    def open_all(self) -> None:
+        for gate in itertools.chain(self._due, *self._behind.values()):
+            gate.open()
+        self._due, self._behind = [], {}
 
 
 class Watcher(NamedTuple):

@@ -150,6 +150,8 @@ def settling(intake: Intake, call: Ints) -> Generator[Any, None, Any]:
             loop.call_soon_threadsafe(finished.set)
 
     intake.sink.watch(call, notify, in_engine=True)
+    if intake.sink.is_own_thread():
+        intake.sink.about_to_block()
     return finished.wait().__await__()
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from mtc.model import classes
+from mtc.model.arrays import has_padding, on_device
 from mtc.model.atoms import ATOMS
 from mtc.model.blobs import BLOB_BYTES, Blob
 from mtc.model.captured import Captured, goes_by_value
@@ -55,8 +56,7 @@ class Packed(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        inner = (item.packed if type(item) is Inline else item for item in self.attached)
-        attached = sum(getattr(item, "nbytes", 0) for item in inner) if self.attached else 0
+        attached = sum(map(_attached_bytes, self.attached)) if self.attached else 0
         return len(self.data) + sum(map(len, self.buffers)) + attached
 
     @property
@@ -69,6 +69,12 @@ class Packed(NamedTuple):
     @property
     def refs(self) -> list[int]:
         return [item.ref for item in self.attached if type(item) is Link]
+
+
+def _attached_bytes(item: Any) -> int:
+    """In a flow's arguments any object may be attached, such as a class with an `nbytes`."""
+    inner = item.packed if type(item) is Inline else item
+    return inner.nbytes if type(inner) is Packed or on_device(inner) else 0
 
 
 class _Unpacking(threading.local):
@@ -174,7 +180,9 @@ def _is_plain(value: Any) -> bool:
     if kind is dict:
         return len(value) < 1000 and ATOMS.issuperset(map(type, (*value, *value.values())))
     small = kind is np.ndarray and value.nbytes < BLOB_BYTES // 2
-    return small and value.flags.writeable and not value.dtype.hasobject
+    return (
+        small and value.flags.writeable and not (value.dtype.hasobject or has_padding(value.dtype))
+    )
 
 
 _pickled: classes.UntilRebound[bytes] = classes.UntilRebound()

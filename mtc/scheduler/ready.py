@@ -12,6 +12,8 @@ from mtc.model.indexing import Ints, union
 from mtc.model.messages import DRIVER, JOURNAL
 from mtc.scheduler.lanes import Lanes
 
+_MOST_IN_GROUP = 32  # Each group is sorted at each step, and every timeout has a lane of its own.
+
 
 class ReadyQueue:
     """One lane's calls, oldest first. Cancelled ones may linger."""
@@ -73,8 +75,9 @@ class Ready:
         """The lanes of one place that have calls, in groups of equal urgency."""
         order, at = self._order[where], 0
         while at < len(order):
-            urgency, group = order[at][0], []
-            while at < len(order) and order[at][0] == urgency:
+            urgency = order[at][0]
+            group: list[int] = []
+            while at < len(order) and order[at][0] == urgency and len(group) < _MOST_IN_GROUP:
                 if self.queues[number := order[at][1]].count:
                     group.append(number)
                     at += 1

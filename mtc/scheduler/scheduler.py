@@ -14,6 +14,7 @@ from mtc.model.errors import DeviceFault, SiteError
 from mtc.model.indexing import NO_IDS, Ints, distinct, ints, join, locate
 from mtc.model.messages import DRIVER, JOURNAL, Crashed, Draining, Joined, Left, Reply, Unusable
 from mtc.model.records import Backlog
+from mtc.model.task import Task
 from mtc.model.values import Failure
 from mtc.scheduler import events
 from mtc.scheduler.bundle import Bundle
@@ -116,7 +117,7 @@ class Scheduler:
             self.outcomes.inherit(failed, doomed)
 
     def _cancel(self, ids: Ints) -> Ints:
-        """Gives the calls that cancelled flows had returned, and that nothing else needs."""
+        """Gives the calls whose values these would only have passed on, and nothing else needs."""
         graph = self.graph
         # A built-in step only finishes its producer's work, so that is the call to cancel.
         targets = [
@@ -125,14 +126,11 @@ class Scheduler:
         ]
         ids = distinct(join(targets))
         ids = ids[graph.calls.lane[ids] != 0]
-        flows = [own for entry, own in graph.by_entry(ids) if entry.batch.task.family == "flow"]
-        awaited = distinct(join([graph.producers(own)[0] for own in flows if self._returned(own)]))
+        waiting = (own for entry, own in graph.by_entry(ids) if _only_waits(entry.batch.task))
+        awaited = distinct(join([graph.producers(own)[0] for own in waiting]))
         self._disputes.forget(ids)
         self.outcomes.cancel(ids)
         return awaited[self.store.holds[awaited] < 0]
-
-    def _returned(self, flows: Ints) -> bool:
-        return self.graph.entry_of(flows.item(0)).batch.task.code is None
 
     def _abort(self, error: BaseException) -> None:
         self._aborted = error
@@ -337,3 +335,8 @@ def _awaited(lane: Lane, has_devices: bool) -> str:
     if lane.disputed_on is not None:
         return f"a {device} to break a tie"
     return f"a {device} to itself, after a crash" if lane.isolate else f"a free {device}"
+
+
+def _only_waits(task: Task) -> bool:
+    """A flow that has returned futures, or a step that gathers or picks from values."""
+    return task.family in ("collect", "item") or (task.family == "flow" and task.code is None)

@@ -88,7 +88,9 @@ def judge(bundle: Bundle) -> Verdict:
     values = max((tally.run.values for tally in tallies), key=len)
     reruns = 0
     if bundle.tries is not None:
-        reruns = sum(int(np.count_nonzero(bundle.tries[tally.ran])) for tally in tallies)
+        for tally in tallies:
+            failed = locate(ids, np.fromiter(tally.run.errors, np.int64, len(tally.run.errors)))
+            reruns += sum(int(np.count_nonzero(bundle.tries[rows])) for rows in (tally.ran, failed))
     agreed = _ballots(tallies, ids, good) if bundle.lane.disputed_on is not None else {}
     if np.count_nonzero(good) == len(ids):
         return Verdict(ids, values, agreed=agreed, reruns=reruns)

@@ -1,12 +1,15 @@
+import asyncio
 import operator
 import threading
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtc
 from tests.kernels import square_kernel
+from tests.scripts import eventually
 
 pytestmark = pytest.mark.usefixtures("cpu_engine")
 
@@ -83,3 +86,51 @@ def test_flows_see_committed_values_only_and_keep_their_stage():
     assert sorted(seen) == [x * x + 1 for x in range(300)]
     assert engine.report().tasks == 900
     assert list(engine.report().stages) == ["inner"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pd.DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]}, pd.date_range("2020", periods=2)),
+        pd.Series([1, None], dtype="Int64"),
+        np.ma.masked_equal([1, 2], 2),
+        np.float32,
+        [SimpleNamespace(nbytes=len), np.ndarray],
+    ],
+)
+def test_a_flow_takes_tables_and_classes(value):
+    assert mtc.flow(lambda given: repr(given))(value).result() == repr(value)
+
+
+def test_a_flow_gets_its_own_copy_of_a_table_and_may_hand_on_a_per_worker_object():
+    @mtc.flow
+    def spoil(table, offset):
+        table.iloc[0, 0] = 5
+        return add(table.a.sum(), offset)
+
+    table = pd.DataFrame({"a": [1, 2]})
+    assert spoil(table, mtc.per_worker(int, 10)).result() == 17
+    assert table.a.tolist() == [1, 2]
+
+
+def test_flows_may_wait_for_each_other_in_depth_and_with_await():
+    @mtc.flow
+    def depth(n):
+        async def below():
+            return await depth(n - 1)
+
+        return n and 1 + (depth(n - 1).result() if n % 10 else asyncio.run(below()))
+
+    assert depth(100).result(60) == 100
+
+
+@pytest.mark.parametrize("form", [lambda rows: rows, lambda rows: mtc.gather(list(rows))])
+def test_cancelling_a_flow_reaches_the_map_that_it_returned(form, tmp_path):
+    go = tmp_path / "go"
+    with mtc.Engine(gpus=0, cpus=1) as engine:
+        waiting = mtc.task(lambda: eventually(go.exists))()
+        future = mtc.flow(lambda: form(mtc.task(repr).map([waiting] * 20)))()
+        mtc.flow(lambda: None)().result()  # Flows run in turn, so that one has returned.
+        assert future.cancel()
+        go.touch()
+    assert engine.report().cancelled == 21

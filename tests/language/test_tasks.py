@@ -1,9 +1,13 @@
 """Python tasks."""
 
 import collections
+import dataclasses
 import functools
+import logging
 import os
 import random
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -11,6 +15,7 @@ import traceback
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import mtc
 from tests.scripts import eventually
@@ -400,6 +405,15 @@ def test_an_endless_chain_of_causes_fails_only_its_call(cpu_engine):
 def test_an_errors_slots_arrive(cpu_engine):
     error = mtc.task(lambda: np.zeros(2).sum(axis=3))().exception()
     assert (error.axis, str(error)) == (3, "axis 3 is out of bounds for array of dimension 1")
+
+    class Locked(Exception):
+        __slots__ = ("lock",)
+
+    def fail():
+        (error := Locked()).lock = threading.Lock()
+        raise error
+
+    assert type(mtc.task(fail)().exception()) is Locked
     assert mtc.task(lambda: np.missing)().exception().name == "missing"
 
 
@@ -407,3 +421,79 @@ def test_a_series_keeps_its_integers_and_its_order(cpu_engine):
     same = mtc.task(lambda x: x)
     assert same.map(pd.Series([2**53 + 1, None], dtype="Int64")).result()[0] == 2**53 + 1
     assert same(pd.Series([30, 10, 20]).sort_values()).rows(3).result() == [10, 20, 30]
+
+
+@dataclasses.dataclass
+class Fit:
+    values: object
+    nearest: object = None
+
+
+def holding_itself(x):
+    fit = Fit(x)
+    fit.nearest = fit
+    return fit
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: pd.DataFrame({"time": [1.7e9], "name": ["a"], "end": [pd.NaT], "x": [x]}),
+        lambda x: pd.Series([1.0], index=[x]),
+        lambda x: pd.Series([x, None], dtype="Float64"),
+        lambda x: np.ma.array([x, random.random()], mask=[False, True]),
+        lambda x: scipy.sparse.eye(3, format="csr") * x,
+        lambda x: {"fits": [Fit(np.full(3, x))], "when": np.array(["NaT"], "M8[D]")},
+        holding_itself,
+    ],
+)
+def test_a_tolerance_applies_to_each_array_in_a_result(cpu_engine, make):
+    noisy = mtc.task(lambda size: make(1 + size * random.random()), verify=True, tolerance=1e-9)
+    assert noisy(1e-12).exception() is None
+    assert isinstance(noisy(0.1).exception(), mtc.Disagreement)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: pd.DataFrame({"count": [2**50 + n], "share": [0.5]}),
+        lambda n: pd.DataFrame({str(n): [0.5]}),
+        lambda n: np.ma.array(np.ones(30), mask=[n >> bit & 1 for bit in range(30)]),
+    ],
+)
+def test_no_tolerance_applies_to_integers_labels_or_masks(cpu_engine, make):
+    noisy = mtc.task(lambda: make(random.getrandbits(30)), verify=True, tolerance=0.1)
+    assert isinstance(noisy().exception(), mtc.Disagreement)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("i1,f8,(2,)g", align=True), np.dtype("G")])
+@pytest.mark.parametrize("count", [3, 50_000])
+def test_padding_makes_no_disagreement(cpu_engine, dtype, count):
+    def ones():
+        array = np.frombuffer(bytearray(os.urandom(count * dtype.itemsize)), dtype)
+        for name in dtype.names or ():
+            np.add(0, np.ones((), dtype[name].base), out=array[name])
+        return array if dtype.names else np.add(0, np.ones((), dtype), out=array)
+
+    assert (mtc.task(ones, verify=True)().result() == np.ones(count, dtype)).all()
+
+
+def test_a_second_run_has_a_real_but_silent_output(capfd):
+    @mtc.task
+    def speak(number):
+        log = logging.getLogger("speak")
+        log.handlers = log.handlers or [logging.StreamHandler(sys.stdout)]
+        log.warning("logged %s", number)
+        subprocess.run(["echo", f"echoed {number}"], stdout=sys.stdout, check=True)
+
+    with mtc.Engine(gpus=0, cpus=2):
+        speak.options(verify=True).map(range(4)).result()
+        speak.map(range(4, 40)).result()
+    expected = [f"{how} {number}" for how in ("echoed", "logged") for number in range(40)]
+    assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected)
+
+
+def test_retries_count_as_reruns():
+    with mtc.Engine(gpus=0, cpus=2) as engine:
+        mtc.task(lambda x: 1 / 0, retries=3).map(range(10)).exceptions()
+    assert (engine.report().executions, engine.report().reruns) == (40, 30)
