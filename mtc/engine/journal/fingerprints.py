@@ -36,6 +36,7 @@ from mtc.node.context import built_once
 
 _NUMBERS = frozenset({int, float, complex, bool, type(None)})
 _SIMPLE = _NUMBERS | {str, bytes}
+_MOST_DEPTH = 400  # Short of Python's own limit, at which any finaliser that ran would fail.
 _MARSHAL = 2  # The last version whose output doesn't depend on which objects are shared.
 _LOOK_UPS = frozenset({"globals", "eval", "exec", "__subclasses__"})  # Find code by computed names.
 # What the kinds of task keep their code and their fixed arguments in.
@@ -111,6 +112,8 @@ class Walk:
             return marshal.dumps(value, _MARSHAL)
         if seen := self._seen.get(id(value)):
             return seen[0]
+        if self._depth == _MOST_DEPTH:
+            raise RecursionError
         self._seen[id(value)] = b"^%d;" % self._depth, value  # Stands for it inside itself.
         is_code = isinstance(value, types.FunctionType | type | types.ModuleType)
         self._depth += 1

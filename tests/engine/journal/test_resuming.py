@@ -1,7 +1,6 @@
 """Which calls are restored, and with which values."""
 
 import os
-import sys
 import threading
 import time
 from pathlib import Path
@@ -207,8 +206,7 @@ def test_per_worker_objects_are_not_built_in_the_script(run):
 
 def test_an_argument_too_deep_to_examine_is_never_restored(run, capfd):
     nested = ()
-    # As deep as pickle can go and the journal can't. Python 3.11 counts the depth of C code too.
-    for _ in range(700 if sys.version_info < (3, 12) else 1100):
+    for _ in range(450):
         nested = (nested,)
     assert [run(lambda: mtc.task(len)(nested)) for _ in range(2)] == [(1, 0), (1, 0)]
     assert "won't be restored" in capfd.readouterr().err
