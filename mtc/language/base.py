@@ -129,8 +129,9 @@ def as_column(
 
 def with_exact_integers(value: Any) -> Any:
     """For Python code. In an array, pandas makes floats of integers that have a gap among them."""
-    has_gaps = hasattr(type(value), "hasnans") and value.ndim == 1 and value.hasnans
-    return list(value) if has_gaps and value.dtype.kind in "iuO" else value
+    if not hasattr(type(value), "isna") or value.ndim != 1 or isinstance(value.dtype, np.dtype):
+        return value
+    return list(value) if value.dtype.kind in "iuO" and value.isna().any() else value
 
 
 def row_count(task_name: str, columns: Mapping[Any, Any]) -> int:

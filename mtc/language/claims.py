@@ -37,6 +37,7 @@ class Claim:
     task_name: str
     paths: dict[str, Path]
     future: Future | None = None  # None until the call has been made.
+    waits: bool = False  # Whether it was made before the calls that it needs were done.
 
     @property
     def value(self) -> Any:

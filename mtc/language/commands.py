@@ -260,7 +260,12 @@ class CommandTask(TaskBase):
         if call.stdin is not None:
             added[STDIN] = call.stdin
         after = claims.writers(intake, [call.args, call.kwargs, self._fixed, call.stdin])
-        if after := after + self._folder_makers(call, claim, intake, after):
+        given = [*after]
+        _rebuilt([call.args, call.kwargs, self._fixed], given.append)
+        awaited = [each for each in given if isinstance(each, Future | FutureArray)]
+        claim.waits = not all(each.done() for each in awaited)
+        if after := after + self._folder_makers(claim, intake, awaited):
+            claim.waits |= not all(each.done() for each in after)
             added[AFTER] = after
         written = self._program(*call.args, **call.kwargs, **added)
         if self._runs is not None:
@@ -271,19 +276,16 @@ class CommandTask(TaskBase):
             intake.sink.watch(future._ids(), functools.partial(_tidy, intake, claim), True)
         return future
 
-    def _folder_makers(
-        self, call: _Call, claim: Claim, intake: Intake, awaited: list[Future]
-    ) -> list[Future]:
+    def _folder_makers(self, claim: Claim, intake: Intake, awaited: list[Any]) -> list[Future]:
         """The calls that will replace a folder which this one writes into."""
         folders = [path.parent for path in claim.paths.values()]
         makers = [maker for maker in claims.writers(intake, folders) if not maker.done()]
-        if makers and intake.sink.is_own_thread():  # They may be waiting for this very flow.
-            given = list(awaited)
-            _rebuilt([call.args, call.kwargs, self._fixed], given.append)
-            if not {item for item in given if isinstance(item, Future)}.issuperset(makers):
+        for maker in makers if intake.sink.is_own_thread() else ():
+            # What it waits for may be this very flow.
+            if (its := claims.claim_behind(maker)) and its.waits and maker not in awaited:
                 raise ValueError(
-                    f"{self.name}: {makers[0]._task_name} has yet to replace the folder that this "
-                    "call writes into. Write elsewhere, or pass that call's future to this one."
+                    f"{self.name}: {its.task_name} has yet to replace the folder that this call "
+                    "writes into. Write elsewhere, or pass that call's future to this one."
                 )
         return makers
 

@@ -65,7 +65,7 @@ class FutureArray:
 
     def _whole(self) -> Future:
         """One future for the whole result, so that each consumer needs one edge."""
-        if self._collected is None:
+        if self._collected is None or self._collected.cancelled():
             name, stacks = self._kind._task_name, self._kind._stacks
             task = Task(name, "collect", "collect", "", self._empty if not len(self) else stacks)
             scope = Scope(self._intake, "")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import enum
 from collections.abc import Mapping
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -73,6 +72,14 @@ def same(one: Any, other: Any) -> bool:
     return False
 
 
+def same_objects(one: Any, other: Any) -> bool:
+    """A quick way to clear long arrays of text, dates or labels. False proves nothing."""
+    arrays = type(one) is type(other) is np.ndarray and one.dtype.kind in "OUSmM"
+    with contextlib.suppress(TypeError, ValueError):
+        return arrays and one.dtype == other.dtype and np.array_equal(one, other)
+    return False
+
+
 def _cells(column: Any) -> np.ndarray:
     """pandas would make floats of integers that have a gap among them."""
     if isinstance(column.dtype, np.dtype):
@@ -93,10 +100,21 @@ def _parts_of_array(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:
-    if dataclasses.is_dataclass(type(value)):
-        fields = (field.name for field in dataclasses.fields(value) if field.compare)
-        return {name: getattr(value, name, None) for name in fields}
-    by_identity = type(value).__eq__ is object.__eq__ and not isinstance(value, enum.Enum)
-    is_plain = isinstance(value, SimpleNamespace) or by_identity
-    is_code = callable(value) and hasattr(value, "__qualname__")
-    return (getattr(value, "__dict__", None) or None) if is_plain and not is_code else None
+    """All that its pickle would hold, unless its class has a better way to compare."""
+    kind, ignored = type(value), set()
+    if dataclasses.is_dataclass(kind):
+        ignored = {field.name for field in dataclasses.fields(kind) if not field.compare}
+    elif kind.__eq__ is not object.__eq__ and not isinstance(value, SimpleNamespace):
+        return None
+    try:
+        reduction: Any = value.__reduce_ex__(5)
+    except Exception:  # As for a function or a class.
+        return None
+    if isinstance(reduction, str):
+        return None
+    make, arguments, state, items, pairs = (*reduction, None, None, None)[:5]
+    if type(state) is tuple and len(state) == 2 and all(type(s) in (dict, NoneType) for s in state):
+        state = (state[0] or {}) | (state[1] or {})  # Its `__dict__` and its slots.
+    named = state if type(state) is dict else {"(state)": state}
+    rest = kind, make, arguments, list(items or ()), list(pairs or ())
+    return {"(type)": rest, **{name: part for name, part in named.items() if name not in ignored}}

@@ -29,10 +29,15 @@ def is_numeric(value: Any) -> bool:
 
 def has_padding(dtype: np.dtype[Any]) -> bool:
     """Whether some of its bytes belong to no value, and so may hold anything."""
-    if dtype.names is None:
-        return dtype.base.char in "gG" and np.dtype("g").itemsize > _LONG_DOUBLE_BYTES
-    fields = [dtype[name] for name in dtype.names]
+    if not _is_struct(dtype := dtype.base):
+        return dtype.char in "gG" and dtype.isnative and np.dtype("g").itemsize > _LONG_DOUBLE_BYTES
+    fields = [dtype[name] for name in dtype.names or ()]
     return sum(field.itemsize for field in fields) < dtype.itemsize or any(map(has_padding, fields))
+
+
+def _is_struct(dtype: np.dtype[Any]) -> bool:
+    """A number with named parts is none."""
+    return dtype.kind == "V" and dtype.names is not None
 
 
 def with_blank_padding(array: Array) -> Array:
@@ -42,8 +47,8 @@ def with_blank_padding(array: Array) -> Array:
 
 
 def _copy_values(source: Array, target: Array) -> None:
-    if source.dtype.names:
-        for name in source.dtype.names:
+    if _is_struct(source.dtype):
+        for name in source.dtype.names or ():
             _copy_values(source[name], target[name])
     elif source.dtype.char == "G":
         _copy_values(source.real, target.real)

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from mtc.model.captured import global_names
+
 # Through any of these, `__new__` may be given arguments.
 _BUILDERS = ("__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__")
 _CODE = frozenset({type, FunctionType, ModuleType})
@@ -63,11 +65,20 @@ class Cycles:
         self.unfinished.add(kind)
         self._harmless.clear()
         first = self._safe(members) if self._holds_instance(*members.values()) else dict(members)
-        if all(vars(base).keys().isdisjoint(_BUILDERS) for base in kind.__mro__[:-1]):
-            first.pop("__new__", None)  # A singleton's looks for the instance that is held back.
+        if "__new__" in first and self._new_must_wait(kind, len(first) < len(members)):
+            del first["__new__"]
         whole = [Call(set_state, kind, (members, rest))] if len(first) < len(members) else []
         steps = Call(set_state, kind, (first, rest)), _End(self, kind, whole)
         return make, arguments, steps, None, None, _already_set
+
+    def _new_must_wait(self, kind: type, members_wait: bool) -> bool:
+        """A singleton's `__new__` looks for the very instance that is held back."""
+        new = kind.__new__
+        takes_more = any(vars(base).keys() & _BUILDERS for base in kind.__mro__[:-1])
+        if takes_more or not isinstance(new, FunctionType):
+            return False
+        used = map(new.__globals__.get, global_names(new.__code__))
+        return members_wait or self._holds_instance(*used, *(new.__closure__ or ()))
 
     def of_function(self, function: FunctionType, reduction: Reduction) -> Reduction:
         if not self.unfinished:

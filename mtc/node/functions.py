@@ -96,7 +96,8 @@ class FunctionRun:
         if job.order.patience is not None:
             self._deadline = self._stamps[0] + int(job.order.patience * 1e9)
             job.interrupt = None if job.several_legs or job.stays_on_device else self._interrupt
-        with muted() if self._replica.number else contextlib.nullcontext():
+        volume = muted() if self._replica.number else contextlib.nullcontext()
+        with volume, contextlib.redirect_stdout(sys.stdout):  # A call may rebind it.
             if self._sprints:
                 self._sprint()
             else:

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from typing import TextIO
 
-_output: list[TextIO] = []  # In a worker, its own.
+_STANDARD_OUTPUT = 1
+_C_LIBRARY = ctypes.CDLL(None)
 
 
-def give_python_its_own_output() -> None:
-    """With a descriptor to itself, it can be silenced while kernels go on printing."""
-    sys.stdout = os.fdopen(os.dup(1), "w", 1, "utf-8", "backslashreplace")
-    _output.append(sys.stdout)
+def flush_output() -> None:
+    sys.stdout.flush()
+    _C_LIBRARY.fflush(None)
 
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
     """`sys.stdout` stays the same object, since a log's handler may keep it for later calls."""
-    (stream,) = _output
-    stream.flush()
-    descriptor = stream.fileno()
-    with open(os.dup(descriptor), "wb", 0) as loud, open(os.devnull, "wb", 0) as silent:
-        os.dup2(silent.fileno(), descriptor, inheritable=False)
+    flush_output()
+    with open(os.dup(_STANDARD_OUTPUT), "wb", 0) as loud, open(os.devnull, "wb", 0) as silent:
+        os.dup2(silent.fileno(), _STANDARD_OUTPUT)
         try:
             yield
         finally:
-            stream.flush()
-            os.dup2(loud.fileno(), descriptor, inheritable=False)
+            flush_output()
+            os.dup2(loud.fileno(), _STANDARD_OUTPUT)

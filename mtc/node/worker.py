@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import ctypes
 import gc
 import importlib
+import io
 import json
 import os
 import select
@@ -25,10 +25,9 @@ from mtc.node.discovery import usable_cores
 from mtc.node.executor import Executor
 from mtc.node.job import Job
 from mtc.node.lingering import Lingering
-from mtc.node.muting import give_python_its_own_output
+from mtc.node.muting import flush_output
 from mtc.node.progress import READY, Progress
 
-_C_LIBRARY = ctypes.CDLL(None)
 _SPIN_SECONDS = 0.05  # A GPU's events are polled without pause for this long.
 _NAP_SECONDS = 0.0005
 _REST_MILLISECONDS = 500
@@ -106,8 +105,7 @@ class Worker:
             while not self._backend.overlaps and event.done():
                 event = next(steps)
         except StopIteration as end:
-            sys.stdout.flush()
-            _C_LIBRARY.fflush(None)
+            flush_output()
             self._lock.acquire()
             self._job = None
             self._channel.send(end.value)
@@ -142,7 +140,8 @@ def main() -> None:
     for name, value in setup["restore"].items():  # For the programs that tasks start.
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
-    give_python_its_own_output()
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
     context.in_worker = True
     os.register_at_fork(after_in_child=lambda: setattr(context, "forked", True))
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mtc.model.anatomy import is_array, parts_of, same
+from mtc.model.anatomy import is_array, parts_of, same, same_objects
 from mtc.model.arrays import Arrays, host_bytes
 from mtc.model.batch import Batch, Constant
 from mtc.model.indexing import Array, Mask, offsets
@@ -77,7 +77,8 @@ def _close_objects(
 ) -> bool:
     if type(one) is not type(other):
         return False
-    if (pair := (id(one), id(other))) in begun:  # As in a structure that holds itself.
+    # A pair that has been begun belongs to a structure that holds itself.
+    if (pair := (id(one), id(other))) in begun or same_objects(one, other):
         return True
     if (parts := parts_of(one)) is not None:
         begun[pair], others = (one, other), parts_of(other)

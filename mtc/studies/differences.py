@@ -48,6 +48,9 @@ def gaps(
         return
     inside = (*inside, value)
     value, reference = _alike(value, reference)
+    if anatomy.same_objects(value, reference):
+        yield Gap(path, size=value.size)
+        return
     ours, theirs = _numbers(value), _numbers(reference)
     if ours is not None and theirs is not None:
         yield _between_arrays(ours, theirs, tolerance, path)
@@ -70,10 +73,17 @@ def gaps(
 def _alike(value: Any, reference: Any) -> tuple[Any, Any]:
     """Labels count if both sides have them, and masks if either has."""
     if not (anatomy.is_labelled(value) and anatomy.is_labelled(reference)):
-        value, reference = map(anatomy.without_labels, (value, reference))
+        value, reference = _bare(value, reference), _bare(reference, value)
     if any(map(anatomy.is_masked, (value, reference))):
         return np.ma.asanyarray(value), np.ma.asanyarray(reference)
     return value, reference
+
+
+def _bare(value: Any, counterpart: Any) -> Any:
+    """A DataFrame stands for its columns beside a dict, and for its rows beside a matrix."""
+    by_rows = isinstance(counterpart, list) or getattr(counterpart, "ndim", 0) == 2
+    is_table = anatomy.is_labelled(value) and value.ndim == 2
+    return value.to_numpy() if is_table and by_rows else anatomy.without_labels(value)
 
 
 def _by_position(value: Any, parts: Any, reference: Any, expected: Any) -> bool:

@@ -93,6 +93,12 @@ class TestCalls:
         note = mtc.command(lambda made: ["true"], out={"text": "{made}/note"}, stdout="text")
         assert mtc.flow(lambda: note(shell("run", 'mkdir "$1"')))().result().exists()
 
+    def test_a_flow_and_a_late_claim_wait_for_a_folder_that_is_under_way(self):
+        note = mtc.command(lambda name: ["true"], out={"text": "run/{name}"}, stdout="text")
+        shell("run", 'sleep 0.3; mkdir "$1"')
+        notes = mtc.gather([mtc.flow(lambda: note("a"))(), note(mtc.task(str)("b"))])
+        assert [path.exists() for path in notes.result()] == [True, True]
+
     def test_an_iterator_may_refill_one_object(self):
         def cases(case):
             for case.number in range(3):

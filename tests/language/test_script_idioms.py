@@ -196,9 +196,21 @@ def singletons():
         def __new__(cls):
             return instances.setdefault(cls, super().__new__(cls))
 
+    class Symbol:
+        def __new__(cls, name):
+            (symbol := super().__new__(cls)).name = name
+            return symbol
+
+    class Real(Symbol):
+        def __getnewargs__(self):
+            return (self.name,)
+
+    class Model:
+        unknown = Real("x")
+
     one, other = ByMember(), ByTable()
     one.scale = 3
-    return lambda: (one.scale, ByMember() is one, ByTable() is other)
+    return lambda: (Model.unknown.name, one.scale, ByMember() is one, ByTable() is other)
 
 
 def unusual_enums():

@@ -419,7 +419,10 @@ def test_an_errors_slots_arrive(cpu_engine):
 
 def test_a_series_keeps_its_integers_and_its_order(cpu_engine):
     same = mtc.task(lambda x: x)
-    assert same.map(pd.Series([2**53 + 1, None], dtype="Int64")).result()[0] == 2**53 + 1
+    gappy = pd.Series([2**53 + 1, None], dtype="Int64")
+    for column in (gappy, gappy.array, pd.Index(gappy), gappy.astype("category")):
+        assert int(same.map(column).result()[0]) == 2**53 + 1
+    assert same.map(pd.MultiIndex.from_tuples([(1, "a")])).result() == [(1, "a")]
     assert same(pd.Series([30, 10, 20]).sort_values()).rows(3).result() == [10, 20, 30]
 
 
@@ -497,3 +500,29 @@ def test_retries_count_as_reruns():
     with mtc.Engine(gpus=0, cpus=2) as engine:
         mtc.task(lambda x: 1 / 0, retries=3).map(range(10)).exceptions()
     assert (engine.report().executions, engine.report().reruns) == (40, 30)
+
+
+def test_a_call_that_rebinds_its_output_leaves_later_calls_theirs(tmp_path, capfd):
+    @mtc.task
+    def to_file():
+        with open(tmp_path / "log", "w") as sys.stdout:
+            print("hidden")
+
+    with mtc.Engine(gpus=0, cpus=1):
+        to_file().result()
+        assert mtc.task(lambda: print("shown") or sys.stdout.fileno())().result() == 1
+    assert capfd.readouterr().out == "shown\n"
+
+
+def test_arrays_of_odd_types_keep_their_values(cpu_engine):
+    colour = np.dtype((np.uint32, {"red": ("u1", 0), "alpha": ("u1", 3)}))
+    third, pixel = (np.ones(1, "g") / 3).astype(">g"), np.uint32([0xFF102030]).view(colour)
+    same = mtc.task(lambda x: x)
+    assert same(third).result()[0] == third[0]
+    assert same(pixel).result().tobytes() == pixel.tobytes()
+
+
+def test_a_map_stays_usable_after_a_gathering_of_it_is_cancelled(cpu_engine):
+    rows = mtc.task(time.sleep).map([0.2])
+    mtc.gather([rows]).cancel()
+    assert mtc.task(len)(rows).result() == 1

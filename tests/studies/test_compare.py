@@ -1,5 +1,7 @@
+import copy
 import dataclasses
 import json
+import random
 
 import numpy as np
 import pandas as pd
@@ -220,3 +222,31 @@ def test_labels_on_one_side_alone_do_not_count():
     table = pd.DataFrame({"x": [1.0, 2.0]}, index=["a", "b"])
     for value, reference in [(np.array([1.0, 2.0]), table.x), ({"x": [1, 2]}, table)]:
         assert not any(gap.count for gap in gaps(value, reference, Tolerance(None)))
+
+
+@dataclasses.dataclass
+class Other:
+    values: object
+
+
+class Slotted:
+    __slots__ = ("hidden",)
+
+
+def test_no_part_of_an_objects_state_is_overlooked():
+    def with_extra(value, x):
+        value.hidden, value.shown = x, 0
+        return value
+
+    class Open(Slotted):
+        pass
+
+    for one, other in [
+        (Fit(1.0), Other(1.0)),
+        (with_extra(Fit(0), 1.0), with_extra(Fit(0), 9.0)),
+        (with_extra(Open(), 1.0), with_extra(Open(), 9.0)),
+        (random.Random(1), random.Random(2)),
+        (pd.DataFrame([[1, 2], [3, 4]]), np.array([[1, 3], [2, 4]])),
+    ]:
+        assert any(gap.count for gap in gaps(one, other, Tolerance(None)))
+        assert not any(gap.count for gap in gaps(one, copy.deepcopy(one), Tolerance(None)))
