@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,7 @@ from mtc.model.indexing import distinct, ints
 from mtc.model.messages import DRIVER, Order, Results, TaskTiming, Timing
 from mtc.model.packing import Link, Packed
 from mtc.model.records import BundleRecord, Label, Share
-from mtc.model.task import Options
+from mtc.model.task import Options, Task
 from mtc.model.values import OUTPUT_BITS, Failure, Objects
 from mtc.node.arguments import cells_of, split_keywords, thaw
 from mtc.node.code import Callee, Codes
@@ -88,6 +89,7 @@ class DriverCalls:
     def _call(self, batch: Batch, call: int, cells: tuple[Any, ...]) -> tuple[Any, Any]:
         task = batch.task
         try:
+            _check_directory(task)
             callee = Callee(task.code, []) if callable(task.code) else self._codes.get(task)
             passed: list[Any] = []
             arguments = [thaw(cell, self._resolve, passed) for cell in cells]
@@ -114,6 +116,15 @@ class DriverCalls:
         refs += [ref for cell in cells if type(cell) is Packed for ref in cell.refs]
         ids = distinct(ints(refs) >> OUTPUT_BITS)
         return [(ids[rows], values) for rows, values in self._store.gather(ids)]
+
+
+def _check_directory(task: Task) -> None:
+    """A process has one working directory, and this one's is the script's to change."""
+    if task.family not in ("flow", "builtin") and task.directory != os.getcwd():
+        raise RuntimeError(
+            f"{task.name} was called in {task.directory}, which the script has since left. "
+            "With inline=True, wait for calls before you change the directory."
+        )
 
 
 def _record(number: int, batch: Batch, times: list[tuple[int, float, float]]) -> BundleRecord:

@@ -14,7 +14,7 @@ import numpy as np
 from mtc.language.future import Future
 from mtc.language.future_array import FutureArray
 from mtc.model.arrays import on_device
-from mtc.model.atoms import ATOMS
+from mtc.model.atoms import ATOMS, plain
 from mtc.model.task import Options
 
 MOST_ROWS = 1 << 31
@@ -99,7 +99,7 @@ def with_options(subject: str, options: Options, overrides: Mapping[str, Any]) -
         accepts, expected = _RULES[name]
         if not accepts(value):
             raise ValueError(f"{subject}: {name} must be {expected}, not {value!r}")
-    return options._replace(**overrides)
+    return options._replace(**{name: plain(value) for name, value in overrides.items()})
 
 
 def hint(name: str, known: Iterable[str]) -> str:

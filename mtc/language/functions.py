@@ -26,7 +26,7 @@ from mtc.language.future import Future, OneValue, future_kind
 from mtc.language.future_array import FutureArray, submit_map
 from mtc.language.intake import MOST_FORMS, Form
 from mtc.language.scope import cached_scope, current_scope
-from mtc.model.atoms import ATOMS
+from mtc.model.atoms import ATOMS, plain
 from mtc.model.packing import Link, pack
 from mtc.model.task import Family, Function, Task
 from mtc.node.context import PerWorker
@@ -96,7 +96,7 @@ class FunctionTask(TaskBase):
             raise TypeError(f"{function!r} must return its result: a task can't yield or await")
         functools.update_wrapper(self, function, updated=())
         named = function.func if isinstance(function, functools.partial) else function
-        self.name = getattr(named, "__name__", type(named).__name__)
+        self.name = plain(getattr(named, "__name__", type(named).__name__))
         code = getattr(named, "__code__", None)
         identity = f"{self.name} {code.co_filename}:{code.co_firstlineno}" if code else self.name
         self._function = function
@@ -174,7 +174,8 @@ class FunctionTask(TaskBase):
             except TypeError as error:
                 raise TypeError(f"{self.name}: {error}") from None
             builders = [build] * (positional + len(keywords))
-            form = Form(task._replace(directory=directory, options=options), keywords, builders)
+            names = tuple(map(plain, keywords))
+            form = Form(task._replace(directory=directory, options=options), names, builders)
             if len(forms) >= MOST_FORMS:
                 forms.clear()
             forms[positional, keywords, directory, options] = form

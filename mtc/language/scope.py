@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import mtc
 from mtc.language.future import Future
 from mtc.language.intake import REF_STEP, Form, Intake
+from mtc.model.atoms import plain
 
 AnyFuture = TypeVar("AnyFuture", bound=Future)
 _new = object.__new__
@@ -129,7 +130,7 @@ def stage(name: str) -> Iterator[None]:
     """Label the calls made inside the block, for the report. Nested names are joined by "/"."""
     if not isinstance(name, str):
         raise TypeError(f"A stage's name must be text, not {name!r}")
-    outer = _stage.get()
+    outer, name = _stage.get(), plain(name)
     _stage.set(f"{outer}/{name}" if outer else name)
     cached_scope.set(_STALE)
     try:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import itertools
+import re
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -15,6 +17,7 @@ from mtc.model.packing import unpack
 from mtc.model.task import Task
 
 _MOST_TASKS = 256
+_LIBRARY = re.compile(r"/(python[\d.]+t?(\.zip)?|site-packages|dist-packages)$")
 
 
 @dataclass
@@ -39,8 +42,15 @@ class Codes:
         return self._open[task.key]
 
 
+def _extend_path(path: tuple[str, ...]) -> None:
+    """The script's own folders come before the libraries, as they do in the script."""
+    own = itertools.takewhile(lambda folder: not _LIBRARY.search(folder), path)
+    sys.path[:0] = [folder for folder in own if folder not in sys.path]
+    sys.path += [folder for folder in path if folder not in sys.path]
+
+
 def _callee(task: Task) -> Callee:
-    sys.path += [folder for folder in task.code.path if folder not in sys.path]
+    _extend_path(task.code.path)
     generators: list[Any] = []
     classes, before = ClassStates(), set(sys.modules)
     try:

@@ -186,6 +186,8 @@ class Scheduler:
             self._lose(bundle)
         if isinstance(event, Draining):
             return
+        if isinstance(event, Crashed) and seat.orders and _died_reading(event, min(seat.orders)):
+            event = dataclasses.replace(event, started=min(seat.orders))
         for number in list(seat.orders):
             bundle = self._dispatcher.land(number)
             if isinstance(event, Crashed) and _is_involved(event, number, bundle):
@@ -306,6 +308,11 @@ class Scheduler:
             kinds=frozenset(seconds),
             orders={name: len(seat.orders) for name, seat in self.fleet.seats.items()},
         )
+
+
+def _died_reading(crash: Crashed, first_order: int) -> bool:
+    """An order that no worker can read must be blamed, or it would be sent for ever."""
+    return 0 <= crash.started < first_order and not crash.killed
 
 
 def _is_involved(crash: Crashed, order: int, bundle: Bundle) -> bool:

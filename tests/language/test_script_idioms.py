@@ -382,3 +382,46 @@ def test_a_scripts_hints_and_hooks_work_and_are_restored_from_a_journal(tmp_path
         print(json.dumps([value, engine.report().restored]))
     """
     assert [json.loads(run_script(tmp_path, script)[0]) for _ in range(2)] == [[0.25, 0], [0.25, 1]]
+
+
+def test_a_scripts_enums_serve_as_names_and_settings(tmp_path):
+    script = """
+        import enum, mtc
+
+        Name, Level = enum.StrEnum("Name", "rate cpu"), enum.IntEnum("Level", "LOW")
+        double = mtc.task(lambda rate: 2 * rate, on=Name.cpu, priority=Level.LOW, timeout=Level.LOW)
+        with mtc.Engine(gpus=0, cpus=1) as engine, mtc.stage(Name.rate):
+            print(double(**{Name.rate: 1}).result(60), [*engine.report().stages])
+    """
+    assert run_script(tmp_path, script)[0] == "2 ['rate']\n"
+
+
+def test_a_folder_put_first_on_the_path_comes_first_in_a_running_worker(tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/colorsys.py").write_text("def rgb_to_hls(): return 'own'")
+    script = """
+        import sys, mtc
+
+        with mtc.Engine(gpus=0, cpus=1):
+            mtc.task(abs)(1).result()
+            sys.path.insert(0, "own")
+            sys.modules.pop("colorsys", None)
+            import colorsys
+            print(mtc.task(colorsys.rgb_to_hls)().result())
+    """
+    assert run_script(tmp_path, script)[0] == "own\n"
+
+
+def test_an_order_that_no_worker_can_read_fails_its_call(tmp_path):
+    script = """
+        import mtc
+        from mtc.language import scope
+
+        class Unknown(str): ...
+
+        with mtc.Engine(gpus=0, cpus=1):
+            scope._stage.set(Unknown("stage"))
+            print(repr(mtc.task(abs)(1).exception(60)))
+    """
+    output = run_script(tmp_path, script)[0]
+    assert output.startswith("DeviceFault") and "Unknown" in output

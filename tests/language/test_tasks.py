@@ -526,3 +526,12 @@ def test_a_map_stays_usable_after_a_gathering_of_it_is_cancelled(cpu_engine):
     rows = mtc.task(time.sleep).map([0.2])
     mtc.gather([rows]).cancel()
     assert mtc.task(len)(rows).result() == 1
+
+
+def test_an_inline_call_never_runs_in_another_directory(tmp_path, monkeypatch):
+    moved = threading.Event()
+    with mtc.Engine(gpus=0, inline=True):
+        where = mtc.task(lambda _: os.getcwd())(mtc.flow(lambda: moved.wait())())
+        monkeypatch.chdir(tmp_path)
+        moved.set()
+        assert "has since left" in str(where.exception())

@@ -9,6 +9,7 @@ import io
 import marshal
 import os
 import pickle
+import re
 import sys
 import types
 from collections.abc import Iterable
@@ -37,6 +38,8 @@ from mtc.node.context import built_once
 _NUMBERS = frozenset({int, float, complex, bool, type(None)})
 _SIMPLE = _NUMBERS | {str, bytes}
 _MOST_DEPTH = 400  # Short of Python's own limit, at which any finaliser that ran would fail.
+# A pickled array ends with its dtype, in which "U12" stands for text.
+_TEXT_DTYPE, _DTYPE_BYTES = re.compile(rb"\x8c.U\d+\x94", re.DOTALL), 4096
 _MARSHAL = 2  # The last version whose output doesn't depend on which objects are shared.
 _LOOK_UPS = frozenset({"globals", "eval", "exec", "__subclasses__"})  # Find code by computed names.
 # What the kinds of task keep their code and their fixed arguments in.
@@ -58,8 +61,10 @@ def fingerprint(value: Any) -> bytes:
 
 
 def is_plain_array(packed: Packed) -> bool:
-    """Whether it is an array without objects in it, which can name no file."""
-    return packed.is_array and type(packed.data) is bytes and b"frombuffer" in packed.data[:64]
+    """Whether it is an array without objects or text in it, which can name no file."""
+    if not (packed.is_array and type(packed.data) is bytes and b"frombuffer" in packed.data[:64]):
+        return False
+    return not _TEXT_DTYPE.search(packed.data, len(packed.data) - _DTYPE_BYTES)
 
 
 def small_array_fingerprint(packed: Packed) -> Fingerprint | None:
@@ -129,6 +134,8 @@ class Walk:
     def _parts(self, value: Any) -> Iterable[Any]:
         """A word for its kind, then whatever makes it what it is."""
         kind = type(value)
+        if texts := members.texts_in(value):
+            self._files.update(Mention(text, "text") for text in texts if may_name_file(text))
         if kind is list or kind is tuple:
             numbers = _NUMBERS.issuperset(map(type, value))
             items = [marshal.dumps(value, _MARSHAL), 0] if numbers else [1, *value]
@@ -142,8 +149,8 @@ class Walk:
             word = "transposed" if value.flags.fnc else "array"  # Code can see the order.
             return [word, kind is np.ndarray, dtype_name(value.dtype), value.shape, data]
         if isinstance(value, set | frozenset):
-            members = sorted(map(self._digest, value))
-            return ["set", kind, getattr(value, "__dict__", None), *members]
+            digests = sorted(map(self._digest, value))
+            return ["set", kind, getattr(value, "__dict__", None), *digests]
         if isinstance(value, PurePath):
             self._files.add(Mention(str(value), "captured" if self._in_code else "path"))
             return ["path", str(value)]
@@ -208,7 +215,8 @@ class Walk:
             return None
         # A cache reduces to its name alone, and Numba's functions to an id that is new each time.
         is_numba = type(value).__module__.startswith("numba")
-        return ["wrapper", type(value), wrapped, *(() if is_numba else self._reduced(value))]
+        settings = members.of_numba(value) if is_numba else self._reduced(value)
+        return ["wrapper", type(value), wrapped, *settings]
 
     def _function(self, function: types.FunctionType) -> list[Any]:
         code, scope = function.__code__, function.__globals__
@@ -284,7 +292,10 @@ def renamings(stored: dict[str, str], seen: dict[str, str]) -> dict[str, str]:
 
 
 def dtype_name(dtype: np.dtype[Any]) -> bytes:
-    return (dtype.str if dtype.kind != "V" else ascii(dtype.descr)).encode()
+    try:
+        return (dtype.str if dtype.kind != "V" else ascii(dtype.descr)).encode()
+    except ValueError:  # Its fields overlap, or are out of order.
+        return ascii(dtype).encode()
 
 
 def _hashed(data: Any) -> bytes:

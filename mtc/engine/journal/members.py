@@ -1,4 +1,4 @@
-"""Which members make a class, or an object that can't be pickled, what it is."""
+"""What makes a class or a library's object what it is, where its pickle would not tell."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import contextlib
 import re
 import types
 from typing import Any
+
+import numpy as np
 
 from mtc.model.atoms import ATOMS
 
@@ -39,3 +41,25 @@ def of_opaque(value: Any) -> list[Any]:
                 if type(content := getattr(value, name)) in ATOMS:
                     fields.append(ascii(content).encode())
     return fields
+
+
+def of_numba(function: Any) -> list[Any]:
+    """The options of its decorator, and its signatures if those were given."""
+    compiler = getattr(function, "_dispatcher", function)  # That of a `vectorize`.
+    fixed = getattr(function, "_frozen", False) or not getattr(function, "_can_compile", True)
+    signatures = getattr(function, "types", None) or getattr(function, "nopython_signatures", ())
+    options = getattr(compiler, "targetoptions", None), ascii(getattr(compiler, "locals", None))
+    return [*options, ascii(signatures) if fixed else None]
+
+
+def texts_in(value: Any) -> set[str]:
+    """Those that NumPy or Arrow holds as mere bytes."""
+    if isinstance(value, np.ndarray | np.generic):
+        array: Any = np.asarray(value)
+        if array.dtype.names:
+            return set().union(*(texts_in(array[name]) for name in array.dtype.names))
+        return set(array.ravel().tolist()) if array.dtype.kind == "U" else set()
+    if type(value).__module__ == "pyarrow.lib" and "string" in str(getattr(value, "type", "")):
+        items = value.to_pylist() if hasattr(value, "to_pylist") else ()
+        return {item for item in items if type(item) is str}
+    return set()

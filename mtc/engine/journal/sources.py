@@ -116,7 +116,7 @@ def is_unseeded(generator: Any) -> bool:
 
     A generator doesn't record that, so the user's source must bear it out. In doubt it is seeded.
     """
-    text, bare, given = _evidence(len(sys.modules))
+    text, given = _evidence(len(sys.modules))
     if given & {"setstate", "set_state"} or "generator.state =" in text:
         return False
     if isinstance(generator, random.Random):
@@ -128,18 +128,16 @@ def is_unseeded(generator: Any) -> bool:
     if str(entropy) in text or f"{entropy:x}" in text:
         return False
     legacy = hasattr(generator, "_bit_generator")  # Such as the one in each SciPy distribution.
-    makers = _NUMPY_MAKERS - {"default_rng"} if legacy else _NUMPY_MAKERS
-    return bool(bare & makers) or not given & makers
+    return given.isdisjoint({"RandomState", "set_bit_generator"} if legacy else _NUMPY_MAKERS)
 
 
 @functools.lru_cache(1)
-def _evidence(module_count: int) -> tuple[str, set[str], set[str]]:
-    """The user's source and command line; the names called without arguments, and with."""
+def _evidence(module_count: int) -> tuple[str, set[str]]:
+    """The user's source and command line, and the names that it calls with arguments."""
     texts = [_source(module) for module in list(sys.modules.values()) if is_own_module(module)]
     calls = set().union(*map(_calls_in, texts))
     text = " ".join([*texts, *sys.argv]).lower().replace("_", "") if calls else ""
-    bare = {name for name, has_arguments in calls if not has_arguments}
-    return text, bare, {name for name, has_arguments in calls if has_arguments}
+    return text, {name for name, has_arguments in calls if has_arguments}
 
 
 @functools.cache

@@ -254,3 +254,21 @@ def test_a_seed_counts_and_never_gives_one_draw_twice(folder, generator):
     assert len(set(draws(folder, generator.format(seed), 100, shift=10)[0])) == 100
     other, restored = draws(folder, generator.format(seed + 1), 50)
     assert restored == 0 and not set(other) & set(first)
+
+
+def test_a_computed_seed_counts_beside_an_unseeded_generator(folder):
+    seeded = "np.random.default_rng(3**80 + {}) if True else np.random.default_rng()"
+    assert [draws(folder, seeded.format(n), 5)[1] for n in (1, 1, 2)] == [0, 5, 0]
+
+
+def test_the_generator_in_a_scipy_distribution_keeps_no_call_from_being_restored(folder):
+    script = """
+        import numpy as np, scipy.stats, mtc
+
+        prior = scipy.stats.norm(0, 1)
+        with mtc.Engine(gpus=0, cpus=1, journal="run.journal") as engine:
+            density = mtc.task(lambda seed: prior.pdf(np.random.default_rng(seed).normal()))
+            density.map(np.random.SeedSequence(42).spawn(3))
+        print(engine.report().restored)
+    """
+    assert [run_script(folder, script)[0] for _ in range(2)] == ["0\n", "3\n"]

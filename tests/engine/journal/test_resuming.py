@@ -1,11 +1,14 @@
 """Which calls are restored, and with which values."""
 
 import os
+import re
 import threading
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtc
@@ -381,3 +384,30 @@ def test_an_output_folder_may_gain_files_but_not_change(run):
     Path("run/deep/data").write_text("2\n")
     summary, restored = run(lambda: summarise(simulate()))
     assert (summary.read_text(), restored) == ("1\n", 0)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        np.str_,
+        lambda name: np.array([name]),
+        lambda name: np.array([(1.0, name)], "f8,U9")[["f1", "f0"]],
+        lambda name: pd.DataFrame({"file": pd.array([name], "string[pyarrow]")}),
+    ],
+)
+def test_a_files_name_counts_inside_numpy_and_pandas(run, hold):
+    read = mtc.task(lambda held: Path(re.search(r"\w+\.txt", str(held))[0]).read_text())
+    outcomes = []
+    for text in "112":
+        Path("in.txt").write_text(text)
+        outcomes.append(run(lambda: read(hold("in.txt"))))
+    assert outcomes == [("1", 0), ("1", 1), ("2", 0)]
+
+
+def test_the_signature_of_a_numba_helper_counts(run):
+    def third(signature):
+        helper = numba.njit(signature)(lambda x: x / 3)
+        return run(lambda: mtc.task(lambda x: helper(x))(1.0))
+
+    assert [third(each) for each in ("f8(f8)", "f8(f8)")] == [(1 / 3, 0), (1 / 3, 1)]
+    assert third("f4(f4)") == (float(np.float32(1 / 3)), 0)
