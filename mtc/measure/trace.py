@@ -12,9 +12,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from mtc.measure.files import check_writable
 from mtc.measure.timeline import Lane
-from mtc.model.messages import DRIVER, Crashed, Draining, Joined, Left, Timing
+from mtc.model.indexing import Array
+from mtc.model.messages import DRIVER, Crashed, Draining, Joined, Left, TaskTiming, Timing
 from mtc.model.records import BundleRecord, Quarantined, Record, Submission
 
 EVENT_LIMIT = 100_000  # About 15 MB, written in a second.
@@ -160,14 +163,29 @@ class _Layout:
         for task in timing.tasks:
             if not len(task.ids):
                 continue
-            starts, ends = (task.starts + shift).tolist(), (task.ends + shift).tolist()
+            starts, ends = task.starts + shift, task.ends + shift
             facts = {"stage": task.stage, "replica": task.replica, "bundle": number}
             title = Lane(device, task.slot).title
             totals = facts | {"calls": task.calls, "launches": task.launches}
             name = f"{task.name} x{task.calls}"
-            self._slice(device, title, "launch", name, min(starts), max(ends), totals)
-            for call, start, end in zip(task.ids.tolist(), starts, ends, strict=True):
-                self._slice(device, "calls", "call", task.name, start, end, facts | {"call": call})
+            first, last = starts.min().item(), ends.max().item()
+            self._slice(device, title, "launch", name, first, last, totals)
+            self._add_calls(device, task, starts, ends, facts)
+
+    def _add_calls(
+        self, device: str, task: TaskTiming, starts: Array, ends: Array, facts: Event
+    ) -> None:
+        """Most events are calls, so their times are worked out together."""
+        begun, ended = (np.maximum([starts, ends], self._origin) - self._origin) * 1e6
+        begun = begun.round(3)
+        lengths = np.maximum(ended.round(3) - begun, 0).round(3)
+        kind = {"ph": "X", "cat": "call", "name": task.name}
+        self._tracks[device, "calls"] += [
+            {**kind, "ts": ts, "dur": length, "args": {**facts, "call": call}}
+            for call, ts, length in zip(
+                task.ids.tolist(), begun.tolist(), lengths.tolist(), strict=True
+            )
+        ]
 
     def _slice(
         self, device: str, track: str, kind: str, name: str, start: float, end: float, facts: Event
