@@ -63,6 +63,12 @@ def may_name_file(text: str) -> bool:
     return "/" in text or (suffix.isalnum() and not is_number)
 
 
+def likely_file_names(texts: Iterable[str]) -> list[str]:
+    """Of a long column, only those that exist now, or each would be looked for again and again."""
+    names = list(filter(may_name_file, texts))
+    return list(filter(os.path.isfile, names)) if len(names) > _MOST_LOOKS else names
+
+
 def bare_file_names(items: Iterable[object]) -> set[str]:
     """Those of these arguments that name a file in the working directory, such as "POSCAR"."""
     words = {item for item in items if type(item) is str}

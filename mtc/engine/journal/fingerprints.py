@@ -21,7 +21,7 @@ import xxhash
 from cloudpickle import cloudpickle
 
 from mtc.engine.journal import bytecode, members, sources
-from mtc.engine.journal.files import Mention, may_name_file
+from mtc.engine.journal.files import Mention, likely_file_names, may_name_file
 from mtc.engine.notices import say
 from mtc.language.base import TaskBase
 from mtc.language.function_arguments import Fixed
@@ -135,7 +135,7 @@ class Walk:
         """A word for its kind, then whatever makes it what it is."""
         kind = type(value)
         if texts := members.texts_in(value):
-            self._files.update(Mention(text, "text") for text in texts if may_name_file(text))
+            self._files.update(Mention(text, "text") for text in likely_file_names(texts))
         if kind is list or kind is tuple:
             numbers = _NUMBERS.issuperset(map(type, value))
             items = [marshal.dumps(value, _MARSHAL), 0] if numbers else [1, *value]

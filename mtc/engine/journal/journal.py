@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -89,6 +90,7 @@ class Journal:
         survey: Survey = {}
         deadline = time.monotonic() + _SURVEY_SECONDS
 
+        @functools.cache
         def sight(mentions: frozenset[Mention]) -> None:
             survey.update(
                 (each, self._files.sight(each)) for each in mentions if each not in survey
@@ -149,8 +151,11 @@ class Journal:
         different = {id(survey): survey for survey in surveys}
         shared = {key: conditions(keys.shared, survey) for key, survey in different.items()}
         files = [shared[id(survey)] for survey in surveys]
+        whole: dict[tuple[frozenset[Mention], int], Conditions] = {}  # Many rows may pass one list.
         for row, mentions in keys.files.items():
-            files[row] += conditions(mentions - keys.shared, surveys[row])
+            if (key := (mentions, id(surveys[row]))) not in whole:
+                whole[key] = files[row] + conditions(mentions - keys.shared, surveys[row])
+            files[row] = whole[key]
         return files if any(files) else None
 
     def _of_command(self, written: outputs.Written) -> Conditions:
