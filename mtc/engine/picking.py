@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mtc.model.anatomy import is_labelled
 from mtc.model.arrays import Arrays, is_numeric
 from mtc.model.batch import Batch
 from mtc.model.indexing import groups, ints
@@ -63,7 +64,7 @@ def pick(value_at: Callable[[int], Any], batch: Batch, outcome: Evaluated) -> No
             if length is not None and is_numeric(value):
                 outcome.values.append((ids, _as_rows(value[ints(take(keys, rows))])))
                 continue
-            if length is not None and hasattr(value, "iloc"):  # By position, not by label.
+            if length is not None and is_labelled(value):  # By position, not by label.
                 value = value.iloc
         except Exception as error:
             outcome.errors.update(dict.fromkeys(ids.tolist(), Failure(error)))

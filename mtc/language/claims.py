@@ -25,9 +25,8 @@ _WOULD_DELETE = (
 )
 
 ByPath = dict[str, "Claim"]
-ByFolder = dict[
-    str, set[str]
-]  # The claimed paths right inside it, and the folders that lead to any.
+# For each folder, the claimed paths right inside it and the folders that lead to any.
+ByFolder = dict[str, set[str]]
 
 
 @dataclass(eq=False)

@@ -259,13 +259,11 @@ class CommandTask(TaskBase):
         added: dict[str, Any] = {name: str(path) for name, path in claim.paths.items()}
         if call.stdin is not None:
             added[STDIN] = call.stdin
-        after = claims.writers(intake, [call.args, call.kwargs, self._fixed, call.stdin])
-        given = [*after]
-        _rebuilt([call.args, call.kwargs, self._fixed], given.append)
-        awaited = [each for each in given if isinstance(each, Future | FutureArray)]
-        claim.waits = not all(each.done() for each in awaited)
-        if after := after + self._folder_makers(claim, intake, awaited):
-            claim.waits |= not all(each.done() for each in after)
+        arguments = [call.args, call.kwargs, self._fixed]
+        after, passed = claims.writers(intake, [arguments, call.stdin]), _futures_in(arguments)
+        after += self._folder_makers(claim, intake, after + passed)
+        claim.waits = not all(each.done() for each in after + passed)
+        if after:
             added[AFTER] = after
         written = self._program(*call.args, **call.kwargs, **added)
         if self._runs is not None:
@@ -336,6 +334,12 @@ def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
     if type(value) is dict:
         return {key: _rebuilt(item, convert) for key, item in value.items()}
     return convert(value)
+
+
+def _futures_in(value: Any) -> list[Any]:
+    items: list[Any] = []
+    _rebuilt(value, items.append)
+    return [item for item in items if isinstance(item, Future | FutureArray)]
 
 
 def _copied(value: Any) -> Any:

@@ -146,7 +146,13 @@ class FunctionTask(TaskBase):
     @property
     def inputs(self) -> tuple[Input, ...]:
         return tuple(
-            Input(p.name, None, False, p.default is p.empty and p.name not in self._fixed, _hint(p))
+            Input(
+                p.name,
+                None,
+                False,
+                p.default is p.empty and p.name not in self._fixed,
+                _text_of(p.annotation),
+            )
             for p in self._parameters
             if p.kind in _BY_NAME
         )
@@ -245,9 +251,10 @@ class FunctionTask(TaskBase):
         return _Absent, (self.name,)
 
 
-def _hint(parameter: inspect.Parameter) -> str:
-    hint = "" if parameter.annotation is parameter.empty else parameter.annotation
-    return hint if isinstance(hint, str) else inspect.formatannotation(hint)
+def _text_of(annotation: Any) -> str:
+    if annotation is inspect.Parameter.empty:
+        return ""
+    return annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
 
 
 def _signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:

@@ -63,10 +63,11 @@ def run(recipe: Recipe, /, *args: Any, **kwargs: Any) -> Attempt:
             if not private.exists():
                 problem = f"exited with 0 but did not write its output {name!r} ({final})"
                 raise _failed(words, f"{problem} to the path that it was given", code, tail)
-        read = [path for path, before in named.items() if before and before == identity(path)]
-        changed = [word for word in words[1:] if named[word] != identity(word)]
+        now = {path: identity(path) for path in named}
+        read = [path for path, before in named.items() if before and before == now[path]]
         made = set(map(str, privates))
-        return Attempt(privates, finals, read, [path for path in changed if path not in made])
+        changed = [word for word in words[1:] if named[word] != now[word] and word not in made]
+        return Attempt(privates, finals, read, changed)
 
 
 def _words(returned: Any) -> list[str]:

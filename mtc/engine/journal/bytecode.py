@@ -60,6 +60,10 @@ def _nested(code: CodeType) -> list[CodeType]:
     return [code, *itertools.chain.from_iterable(inner)]
 
 
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+
+
 def names_used(code: CodeType) -> set[str]:
     """Globals and attributes alike."""
     return {name for each in _nested(code) for name in each.co_names}
@@ -70,8 +74,7 @@ def used_whole(code: CodeType) -> set[str]:
     """The names whose objects it passes on, and doesn't only take an attribute of."""
     found = set()
     for each in _nested(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname not in _PADDING]
-        for step, following in itertools.pairwise(steps):
+        for step, following in itertools.pairwise(_steps(each)):
             if step.opname in _LOADS and following.opname not in _ATTRIBUTE_LOADS:
                 found.add(step.argval)
     return found
@@ -82,7 +85,7 @@ def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
     """Each import statement inside it: the module, with its leading dots, and the names taken."""
     found = []
     for each in _nested(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname not in _PADDING]
+        steps = _steps(each)
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 found.append(("." * level.argval + step.argval, names.argval or ()))

@@ -17,26 +17,25 @@ _DERIVED = frozenset(
     {"_abc_impl", "__signature__", "__pydantic_core_schema__", "__pydantic_validator__"}
     | {"__pydantic_serializer__", "__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"}
 )
+_LEFT_OUT = _DERIVED.union(_NOTES)
+_FIELD_TYPES = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _ADDRESS = re.compile(r"0x[0-9a-f]+|:\d{6,}")
 
 
 def of_class(kind: type) -> list[tuple[str, Any]]:
-    members = {name: each for name, each in vars(kind).items() if name not in _DERIVED}
+    members = {name: each for name, each in vars(kind).items() if name not in _LEFT_OUT}
     if decorators := members.get("__pydantic_decorators__"):  # Their functions are members too.
         members["__pydantic_decorators__"] = _ADDRESS.sub("", repr(decorators)).encode()
     if annotate := members.get("__annotate_func__"):  # Its closure holds the whole class body.
         members["__annotate_func__"] = getattr(annotate, "__code__", annotate)
-    return sorted(item for item in members.items() if item[0] not in _NOTES)
+    return sorted(members.items())
 
 
 def of_opaque(value: Any) -> list[Any]:
     """The plain fields of a built-in object, such as the format of a `struct.Struct`."""
     fields = []
     for name, field in vars(type(value)).items():
-        if name[0] != "_" and type(field) in (
-            types.GetSetDescriptorType,
-            types.MemberDescriptorType,
-        ):
+        if name[0] != "_" and type(field) in _FIELD_TYPES:
             with contextlib.suppress(Exception):  # As from a connection that is closed.
                 if type(content := getattr(value, name)) in ATOMS:
                     fields.append(ascii(content).encode())

@@ -20,6 +20,7 @@ from mtc.studies.sweeps import hints
 from mtc.studies.sweeps.errors import TableError
 from mtc.studies.sweeps.numerals import BadCell, Convention, Numerals, agreed, matches, refuse
 from mtc.studies.sweeps.reading import Cells
+from mtc.studies.sweeps.results import spread
 
 TRUE = ("true", "yes", "1", "1.0")
 FALSE = ("false", "no", "0", "0.0")
@@ -58,9 +59,7 @@ def convert(cells: Cells, needs: Mapping[int, Need]) -> dict[int, pd.Series]:
     columns = {at: cells.frame.iloc[:, at] for at in needs}
     filled, numerals = {}, {}
     for at, need in needs.items():
-        gaps = _gaps(columns[at], none_is_a_value=cells.typed and need.kind in ("any", "made"))
-        if need.optional and cells.typed:  # There, empty text is meant as text.
-            gaps = columns[at].isna().to_numpy()
+        gaps = _gaps(columns[at], need, cells.typed)
         if need.optional and gaps.any():
             filled[at], columns[at] = ~gaps, columns[at][~gaps]
         with _blame(cells, columns[at]):
@@ -75,9 +74,8 @@ def convert(cells: Cells, needs: Mapping[int, Need]) -> dict[int, pd.Series]:
                 columns[at] = _from_text(columns[at], numerals[at], need, convention)
             columns[at] = _checked(columns[at], need, cells.typed)
     for at, present in filled.items():
-        values = np.full(len(present), None, object)
-        values[present] = columns[at].astype(object).to_numpy()
-        columns[at] = pd.Series(values, cells.frame.index, dtype=object, name=columns[at].name)
+        whole = spread(columns[at].astype(object), present)
+        columns[at] = whole.set_axis(cells.frame.index).rename(columns[at].name)
     return columns
 
 
@@ -97,7 +95,10 @@ def _blame(cells: Cells, column: pd.Series) -> Iterator[None]:
         raise TableError(f"{place}: the cell {_EMPTY}, which holds: {shown}") from None
 
 
-def _gaps(column: pd.Series, none_is_a_value: bool) -> np.ndarray:
+def _gaps(column: pd.Series, need: Need, typed: bool) -> np.ndarray:
+    if typed and need.optional:  # There, empty text is meant as text.
+        return column.isna().to_numpy()
+    none_is_a_value = typed and need.kind in ("any", "made")
     if column.dtype != object:
         gaps = column.isna().to_numpy()
         if isinstance(column.dtype, pd.StringDtype) and not none_is_a_value:

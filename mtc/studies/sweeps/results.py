@@ -31,7 +31,7 @@ def collect(futures: FutureArray, output_names: Sequence[str]) -> pd.DataFrame:
     columns: dict[Hashable, pd.Series] = {}
     outputs = _by_name(values, output_names)
     for label, cells in zip(output_labels(outputs), outputs.values(), strict=True):
-        columns[label] = _spread(_column(cells), succeeded)
+        columns[label] = spread(_column(cells), succeeded)
     columns[ERROR] = pd.Series(errors, dtype=object, copy=False)
     return pd.DataFrame(columns, copy=False)
 
@@ -103,7 +103,7 @@ def _column(cells: Any) -> pd.Series:
         kinds = set(map(type, cells))
     if type(None) in kinds and len(kinds) > 1:
         present = np.array([cell is not None for cell in cells])
-        return _spread(_column([cell for cell in cells if cell is not None]), present)
+        return spread(_column([cell for cell in cells if cell is not None]), present)
     if kinds and all(issubclass(kind, _NUMBERS) for kind in kinds):
         return _numbers(cells, kinds)
     return _objects(cells)
@@ -120,7 +120,7 @@ def _objects(cells: Any) -> pd.Series:
     return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object, copy=False)
 
 
-def _spread(column: pd.Series, present: np.ndarray) -> pd.Series:
+def spread(column: pd.Series, present: np.ndarray) -> pd.Series:
     """The column with gaps put in. Integers stay exact, where NaN would make them floats."""
     if len(column) == len(present):
         return column

@@ -56,7 +56,7 @@ class Submitted(NamedTuple):
         return sizes
 
     def by_state(self) -> Iterator[tuple[Submitted, bool]]:
-        """Pieces that are all open, all done or all cancelled; and whether they are the last."""
+        """Pieces that are all open, all done or all cancelled; with True for the cancelled."""
         ids, store = self.futures._ids, self.futures._intake.sink.store
         states = np.where(store.settled(ids), _DONE, _OPEN)
         done = np.flatnonzero(states)
